@@ -1,0 +1,1 @@
+"""What a plugin and the core promise each other. Authors import these names from `cmkit`."""

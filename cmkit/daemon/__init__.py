@@ -1,0 +1,1 @@
+"""The long-running host: sources in, store and sinks out."""

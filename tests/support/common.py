@@ -1,0 +1,37 @@
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "cmkit"]
+
+
+def cmkit(*args, code=0, **options):
+    """Run the command as a user would, and check its exit code."""
+    done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stderr
+    return done
+
+
+def program(name):
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    return found or pytest.skip(f"{name} is not installed")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=60):
+    """Return the first true result of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return result
