@@ -1,5 +1,8 @@
 """Errors that are meant for the user's eyes."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class CmkitError(Exception):
     """Bad input or set-up. The message names the cause and the place; no traceback is shown."""
@@ -7,3 +10,13 @@ class CmkitError(Exception):
 
 class TooLittleDataError(CmkitError):
     """Learning needs more healthy rows than it was given."""
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown name: the likely one, or else the choices."""
+    by_spelling = {name.lower(): name for name in known}
+    if close := get_close_matches(wrong.lower(), by_spelling, 1):
+        return f"; did you mean {by_spelling[close[0]]!r}?"
+    names = list(by_spelling.values())
+    more = ", ..." if len(names) > 20 else "."
+    return f"; choose from {', '.join(names[:20])}{more}" if names else "."

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 Kind = Literal["machine", "sensor", "connection"]
 AssetState = Literal["learning", "normal", "alarm", "stopped", "no-data"]
 Verdict = Literal["confirmed", "false-alarm", "planned-work"]
+Aspect = Literal["level", "spread", "pattern", "high", "low", "frozen", "missing", "range"]
 EventType = Literal[
     "raised",
     "updated",
@@ -34,9 +35,9 @@ class Evidence(Record):
 
     signal: str
     unit: str = ""
-    aspect: Literal["level", "spread", "pattern", "high", "low", "frozen", "missing", "range"]
-    """What `actual` and `expected` measure: a value, a standard deviation (`spread`), the typical
-    miss of the model (`pattern`), or a value and the limit that it crossed."""
+    aspect: Aspect
+    """What `actual` and `expected` measure: a mean (`level`), a standard deviation (`spread`), the
+    sample that the model missed most (`pattern`), or a value and the limit that it crossed."""
     actual: float | None = None
     expected: float | None = None
     share: float = 1.0
