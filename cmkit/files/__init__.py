@@ -1,0 +1,8 @@
+"""The one reader of data files, and CSV out."""
+
+from cmkit.files.labels import nab_windows
+from cmkit.files.options import ReadOptions
+from cmkit.files.table import Table, frame_table, open_table
+from cmkit.files.writer import CsvWriter
+
+__all__ = ["CsvWriter", "ReadOptions", "Table", "frame_table", "nab_windows", "open_table"]
