@@ -41,7 +41,7 @@ def open_table(path: Path | str, options: ReadOptions | None = None) -> Table:
     with Path(path).open(errors="replace") as file:
         separator = max(",;\t|", key=file.readline().count)
     try:
-        data = pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(separator))
+        data = pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(delimiter=separator))
         return Table(data, options or ReadOptions())
     except pa.ArrowException as error:
         raise CmkitError(f"{path}: {error}") from None
