@@ -1,0 +1,94 @@
+"""Subspace principal angles between a window and its rebuilt form."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import PositiveInt, model_validator
+
+from cmkit import CmkitError, Floats, Healthy, Options, Scorer, Scores, State, Windows, subspace
+
+MEASURES = {"smallest": subspace.smallest_angle, "gap": subspace.gap, "chordal": subspace.chordal}
+HIGHEST_RANK = 8
+"""Of those that the healthy data may choose."""
+SAMPLED_WINDOWS = 48
+CHUNK_VALUES = 1 << 17
+"""Hankel entries worked on at once: they stay in the cache, and memory stays bounded."""
+
+
+class SpaOptions(Options):
+    measure: Literal["weighted", "smallest", "gap", "chordal"] = "weighted"
+    """`weighted`: the tangent of one angle in which every direction counts by its energy.
+    `smallest`: the smallest principal angle, in radians. `gap`: the sine of the largest.
+    `chordal`: the sum of the squared sines. The last three cannot see amplitude."""
+
+    rank: PositiveInt | None = None
+    """Dimensions of each subspace, for all measures but `weighted`. By default, where the
+    singular values of healthy windows drop most."""
+
+    @model_validator(mode="after")
+    def _rank_has_a_use(self) -> Self:
+        if self.rank and self.measure == "weighted":
+            raise ValueError("rank needs the measure smallest, gap or chordal")
+        return self
+
+
+class SpaScorer(Scorer):
+    """The angles between the Hankel subspaces of a window and of its rebuilt form."""
+
+    config: SpaOptions
+
+    def fit(self, healthy: Healthy, rebuild: Callable[[Windows], Floats]) -> None:
+        length, depth, _ = self.shape
+        self.judged = np.delete(np.arange(healthy.runs[0].shape[1]), healthy.context)
+        # A subspace that fills the space is at no angle to any other.
+        highest = min(depth * len(self.judged) - 1, length - depth + 1)
+        needed = self.config.rank or 1
+        if highest < needed:
+            raise CmkitError(
+                f"spa: window {length} at depth {depth} leaves no room for a subspace of rank "
+                f"{needed}; use a longer window and a depth near a quarter of it"
+            )
+        sample = subspace.sample_windows(healthy.runs, length, SAMPLED_WINDOWS, healthy.seed)
+        energies = np.array([np.linalg.svdvals(self._hankel(window)) for window in sample]) ** 2
+        self.anchor = float(np.linalg.norm(energies, axis=1).mean())
+        self.rank = self.config.rank or _steepest_drop(energies[:, : HIGHEST_RANK + 1])
+
+    def score(self, windows: Windows, rebuilt: Floats) -> Scores:
+        actual = windows.view
+        _, length, signals = actual.shape
+        step = 1 + CHUNK_VALUES // (signals * self.shape.depth * (length - self.shape.depth + 1))
+        score, blame = np.empty(len(actual)), np.zeros((len(actual), signals))
+        for start in range(0, len(actual), step):
+            part = slice(start, start + step)
+            score[part] = self._measure(self._hankel(actual[part]), self._hankel(rebuilt[part]))
+            # An angle belongs to no one signal, but only a badly rebuilt signal can open it.
+            error = np.ones(length) @ np.square(actual[part] - rebuilt[part])
+            blame[part, self.judged] = error[:, self.judged]
+        return Scores(score, blame)
+
+    def _hankel(self, windows: Floats) -> Floats:
+        if len(self.judged) < windows.shape[-1]:
+            windows = windows[..., self.judged]
+        return np.ascontiguousarray(subspace.hankel(windows, self.shape.depth).mT).mT
+
+    def _measure(self, actual: Floats, rebuilt: Floats) -> Floats:
+        if self.config.measure == "weighted":
+            # An angle stops at 90 degrees, so a limit could lie out of its reach.
+            return np.tan(subspace.weighted_angle(actual, rebuilt, self.anchor))
+        bases = (subspace.leading_basis(matrix, self.rank) for matrix in (actual, rebuilt))
+        return MEASURES[self.config.measure](subspace.principal_angles(*bases))
+
+    def state(self) -> State:
+        return {"judged": self.judged, "anchor": np.array(self.anchor), "rank": np.array(self.rank)}
+
+    def restore(self, state: State) -> None:
+        self.judged = state["judged"]
+        self.anchor, self.rank = float(state["anchor"]), int(state["rank"])
+
+
+def _steepest_drop(energies: Floats) -> int:
+    """Energies (m, k), largest first -> the rank at which a subspace is most stable."""
+    floored = energies + 1e-9 * energies[:, :1] + subspace.TINY
+    drops = np.median(floored[:, :-1] / floored[:, 1:], axis=0)
+    return int(drops.argmax()) + 1 if len(drops) else 1
