@@ -1,0 +1,79 @@
+"""The autoencoders as detectors: trained with torch, then run from an ONNX export without it."""
+
+from importlib.util import find_spec
+from typing import ClassVar
+
+import numpy as np
+import onnxruntime
+
+from cmkit import CmkitError, Detector, Floats, Healthy, State, Windows
+from cmkit_plugins.autoencoder.options import AutoencoderOptions
+
+WIDEST = 65_536
+"""Values in a window. The dense network has 512 weights for each."""
+CHUNK = 256
+FARTHEST = 1e6
+"""Healthy spreads. Both networks saturate long before, and single precision must not overflow."""
+
+
+class Autoencoder(Detector):
+    config: AutoencoderOptions
+    folds = 1
+    kind: ClassVar[str]
+
+    def fit(self, healthy: Healthy) -> None:
+        if not (find_spec("torch") and find_spec("onnx")):
+            raise CmkitError(
+                f"training {self.kind}-ae needs the torch extra. In a checkout of cmkit, run: "
+                'pip install ".[torch]"  (a trained model scores without it)'
+            )
+        if (values := self.shape.window * healthy.runs[0].shape[1]) > WIDEST:
+            raise CmkitError(
+                f"{self.kind}-ae takes windows of up to {WIDEST} values (rows x signals), "
+                f"not {values}; use a shorter window"
+            )
+        from cmkit_plugins.autoencoder.training import train
+
+        exported = train(self.kind, healthy, self.shape, self.config).export()
+        self.restore({"onnx": np.frombuffer(exported, dtype=np.uint8)})
+
+    def rebuild(self, windows: Windows) -> Floats:
+        return self._run("rebuilt", windows, (windows.length, windows.series.shape[1]))
+
+    def encode(self, windows: Windows) -> Floats:
+        """(m, code): what each window is squeezed into."""
+        return self._run("code", windows, (self.config.code,))
+
+    def _run(self, output: str, windows: Windows, shape: tuple[int, ...]) -> Floats:
+        view = windows.view
+        result = np.empty((len(view), *shape))
+        for start in range(0, len(view), CHUNK):
+            part = slice(start, start + CHUNK)
+            inputs = view[part].clip(-FARTHEST, FARTHEST).astype(np.float32)
+            (result[part],) = self.session.run([output], {"windows": inputs})
+        return result
+
+    def state(self) -> State:
+        return {"onnx": self.exported}
+
+    def restore(self, state: State) -> None:
+        self.exported = state["onnx"]
+        settings = onnxruntime.SessionOptions()
+        # Each session would otherwise keep its own pool of threads and of memory.
+        settings.intra_op_num_threads = 1
+        settings.enable_cpu_mem_arena = False
+        self.session = onnxruntime.InferenceSession(
+            self.exported.tobytes(), settings, providers=["CPUExecutionProvider"]
+        )
+
+
+class DenseAutoencoder(Autoencoder):
+    """A dense autoencoder with two hidden layers on each side. Training needs torch."""
+
+    kind = "dense"
+
+
+class LstmAutoencoder(Autoencoder):
+    """An LSTM autoencoder with two layers on each side. Training needs torch."""
+
+    kind = "lstm"
