@@ -1,3 +1,8 @@
+from .api import Result as Result
+from .api import Stream as Stream
+from .api import scan as scan
+from .api import score as score
+from .api import train as train
 from .contracts.detector import AdaptiveDetector as AdaptiveDetector
 from .contracts.detector import Detector as Detector
 from .contracts.detector import Healthy as Healthy
@@ -25,6 +30,9 @@ from .contracts.source import Source as Source
 from .contracts.source import SourceContext as SourceContext
 from .contracts.source import Tag as Tag
 from .contracts.source import Times as Times
+from .engine.model import Model as Model
 from .errors import CmkitError as CmkitError
 from .errors import TooLittleDataError as TooLittleDataError
+from .model_file import load_model as load_model
+from .model_file import save_model as save_model
 from .times import now as now

@@ -1,6 +1,7 @@
 """Errors that are meant for the user's eyes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,18 @@ class CmkitError(Exception):
 
 class TooLittleDataError(CmkitError):
     """Learning needs more healthy rows than it was given."""
+
+
+@contextmanager
+def blamed_on(place: object) -> Iterator[None]:
+    """Put the place before each line of an error that does not name it yet."""
+    try:
+        yield
+    except CmkitError as error:
+        if str(error).startswith((f"{place}:", f"{place},")):
+            raise
+        lines = (f"{place}: {line}" for line in str(error).splitlines())
+        raise type(error)("\n".join(lines)) from error
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

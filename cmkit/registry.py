@@ -50,6 +50,7 @@ class Registry:
     def __init__(self) -> None:
         self.broken: dict[str, str] = {}
         """Why each plugin that could not be registered failed."""
+        self.files: list[Path] = []
         self._offers: dict[PluginKind, dict[str, str | type]] = {kind: {} for kind in KINDS}
 
     @classmethod
@@ -92,13 +93,15 @@ class Registry:
         spec = importlib.util.spec_from_file_location(name, path)
         if spec is None or spec.loader is None or not path.is_file():
             raise CmkitError(f"plugin {path} is not a Python file")
-        known = name in sys.modules
+        known = path.resolve() in self.files
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         try:
             spec.loader.exec_module(module)
             self.add(module, replace=known)
         except (Exception, SystemExit) as error:
             raise CmkitError(f"plugin {path}: {type(error).__name__}: {error}") from error
+        if not known:
+            self.files.append(path.resolve())
 
     def names(self, kind: PluginKind) -> list[str]:
         return sorted(self._offers[kind])
@@ -107,12 +110,16 @@ class Registry:
         """The plugin's class. Only now are its dependencies imported."""
         if name not in self._offers[kind]:
             broken = "".join(f" Plugin {n} is broken: {why}." for n, why in self.broken.items())
-            raise CmkitError(f"no {kind} is named {name!r}{suggestion(name, self.names(kind))}{broken}")
+            raise CmkitError(
+                f"no {kind} is named {name!r}{suggestion(name, self.names(kind))}{broken}"
+            )
         target = self._offers[kind][name]
         try:
             found = pkgutil.resolve_name(target) if isinstance(target, str) else target
         except (Exception, SystemExit) as error:
-            raise CmkitError(f"{kind} {name!r} is broken: {type(error).__name__}: {error}") from error
+            raise CmkitError(
+                f"{kind} {name!r} is broken: {type(error).__name__}: {error}"
+            ) from error
         base = pkgutil.resolve_name(_BASES[kind])
         if not (isinstance(found, type) and issubclass(found, base)):
             raise CmkitError(f"{kind} {name!r} is broken: it must subclass cmkit.{base.__name__}")

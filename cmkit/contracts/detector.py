@@ -73,6 +73,8 @@ class Healthy:
     """The name of the scorer that will judge the rebuilt windows."""
     modes: Mapping[str, Sequence[Floats]] = field(default_factory=dict)
     """Recordings of known faults, when the user asked to train with them."""
+    adapt: bool = False
+    """True when the detector will go on learning, through `score_and_learn`."""
     progress: Callable[[float], None] = lambda done: None
     """Call with the share of the fit that is done, from 0 to 1."""
 
@@ -134,8 +136,11 @@ class AdaptiveDetector(Detector):
     """A detector that can go on learning, in bounded memory."""
 
     @abstractmethod
-    def score_and_learn(self, windows: Windows) -> Scores:
+    def score_and_learn(self, windows: Windows) -> tuple[Scores, Floats]:
         """Score each window, then learn from it. Scores are scaled so that the limit is 1.
+
+        Also gives (m, q): what was expected in each window's last row, before learning it.
+        Only here can the series hold NaN, where a sensor is out.
 
         Every window arrives once and in order. Results must not depend on how the windows are
         split between calls, and `state` must hold all that has been learned.

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -77,6 +77,8 @@ class SourceContext:
     name: str = "source"
     tags: Mapping[str, float | None] = field(default_factory=dict)
     """The wanted tags, each with its asset's period in seconds if known. Empty means all."""
+    assets: Sequence[tuple[str, ...]] = ()
+    """The wanted tags again, grouped by asset."""
     folder: Path | None = None
     """A folder of the source's own that outlives restarts. It may not exist yet."""
     since: datetime | None = None

@@ -1,0 +1,176 @@
+"""The Python API: what `cmkit train`, `score` and `scan` do, on DataFrames or files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmkit.contracts.episode import AssetState, Episode
+from cmkit.contracts.source import Block
+from cmkit.engine import training
+from cmkit.engine.model import Model
+from cmkit.engine.monitor import Monitor
+from cmkit.engine.results import Update, Verdicts
+from cmkit.engine.settings import Settings
+from cmkit.errors import CmkitError, blamed_on
+from cmkit.files import ReadOptions, Table, frame_table, open_table
+from cmkit.replay import Progress, Replay, no_progress, train_on
+from cmkit.validation import validate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "pd.DataFrame | Table | str | PathLike[str]"
+DEFAULT_LEARN = "30%"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What was found in one recording."""
+
+    name: str
+    signals: tuple[str, ...]
+    units: Mapping[str, str]
+    verdicts: Verdicts
+    episodes: list[Episode]
+    states: list[tuple[int, AssetState]]
+    summary: str
+    notes: list[str]
+    """What a user should know: rows that were lost, and columns that are not modelled."""
+    model: Model | None = None
+    samples: Block | None = None
+
+    @classmethod
+    def of(cls, replay: Replay, updates: Iterable[Update]) -> "Result":
+        verdicts = Verdicts.join([part for update in updates for part in update.parts])
+        monitor = replay.monitor
+        assert monitor.model
+        return cls(
+            name=replay.name,
+            signals=monitor.signals,
+            units=monitor.layout.units,
+            verdicts=verdicts,
+            episodes=replay.episodes,
+            states=replay.states,
+            summary=f"{monitor.model.about.summary()}, judged {replay.judged} windows",
+            notes=replay.notes,
+            model=monitor.model,
+        )
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """The score table, indexed by time."""
+        import pandas as pd
+
+        columns = self.verdicts._asdict()
+        columns["signal"] = np.array(self.signals, object)[self.verdicts.signal]
+        times = pd.to_datetime(columns.pop("times"), unit="ns", utc=True)
+        return pd.DataFrame(columns, pd.DatetimeIndex(times, name="time"))
+
+    @property
+    def faults(self) -> "pd.DataFrame":
+        """One row per episode."""
+        import pandas as pd
+
+        columns = ["kind", "started_at", "ended_at", "peak_score", "mode", "top_signal", "message"]
+        rows = [[getattr(episode, name) for name in columns] for episode in self.episodes]
+        return pd.DataFrame(rows, columns=columns)
+
+
+def train(
+    healthy: "Data | Sequence[Data]",
+    *,
+    faults: "Mapping[str, Data | Sequence[Data]] | None" = None,
+    reading: ReadOptions | None = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Model:
+    """One model from healthy recordings. `settings` are an asset's keys in a config.
+
+    `faults` are recordings of named faults, which an autoencoder learns to keep apart.
+    """
+    checked = validate(Settings, settings)
+    training.with_plugins(checked.learning)
+
+    def tables(data: "Data | Sequence[Data]") -> Iterable[tuple[str, Table]]:
+        return (_open(one, reading) for one in (data if isinstance(data, list | tuple) else [data]))
+
+    known = {name: tables(data) for name, data in (faults or {}).items()}
+    return train_on(tables(healthy), checked, known, progress)
+
+
+def score(
+    model: Model,
+    data: Data,
+    *,
+    name: str | None = None,
+    reading: ReadOptions | None = None,
+    **settings: Any,
+) -> Result:
+    """Judge one recording with a model."""
+    found, table = _open(data, reading)
+    with blamed_on(found):
+        replay = Replay.scoring(name or found, table, model, validate(Settings, settings))
+        return Result.of(replay, replay)
+
+
+def scan(
+    data: Data,
+    learn: int | str | datetime = DEFAULT_LEARN,
+    *,
+    name: str | None = None,
+    reading: ReadOptions | None = None,
+    **settings: Any,
+) -> Result:
+    """Learn the start of a recording and judge the rest.
+
+    `learn` is a number of rows, a share ("30%"), running time ("7d") or the time to stop at.
+    """
+    checked = validate(Settings, settings)
+    found, table = _open(data, reading)
+    with blamed_on(found):
+        replay = Replay.scanning(name or found, table, learn, checked)
+        return Result.of(replay, replay)
+
+
+class Stream:
+    """Judges samples as they come, exactly as the daemon would."""
+
+    def __init__(self, model: Model, name: str = "asset", **settings: Any) -> None:
+        self._monitor = Monitor.of(model, name, model.signals, validate(Settings, settings))
+
+    @property
+    def state(self) -> AssetState:
+        return self._monitor.state
+
+    def push(self, times: ArrayLike, values: ArrayLike) -> Update:
+        """times (n,): datetime64, or nanoseconds since 1970 UTC. values (n, q), in the order of
+        `model.signals`, with NaN where one is missing. One time and one row work too."""
+        times, values = np.array(times, ndmin=1), np.array(values, np.float64, ndmin=2)
+        if times.dtype.kind not in "iM":
+            raise CmkitError("times must be datetime64 or whole nanoseconds since 1970")
+        if times.dtype.kind == "M":
+            times = times.astype("M8[ns]")
+        if values.shape != (len(times), len(self._monitor.signals)):
+            raise CmkitError(
+                f"{len(times)} times and {len(self._monitor.signals)} signals do not go with "
+                f"values of shape {values.shape}"
+            )
+        return self._monitor.push(times.astype(np.int64, copy=False), values)
+
+    def flush(self) -> Update:
+        """Stop waiting for late samples."""
+        return self._monitor.flush()
+
+
+def _open(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
+    if isinstance(data, Table):
+        return "data", data
+    if isinstance(data, str | PathLike):
+        return str(data), open_table(Path(data), reading)
+    return "data", frame_table(data, reading)

@@ -1,0 +1,84 @@
+"""One worker's share of `scan` and `train`. Errors are returned, so one bad file costs no other."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cmkit import api
+from cmkit.cli.common import progress_bar
+from cmkit.contracts.source import Block
+from cmkit.engine.settings import Settings
+from cmkit.engine.training import with_plugins
+from cmkit.errors import CmkitError, blamed_on
+from cmkit.files import ReadOptions, Table, open_table
+from cmkit.model_file import pack_model
+from cmkit.registry import Registry
+from cmkit.replay import Replay, train_on
+from cmkit.validation import validate
+
+
+class Trained(NamedTuple):
+    packed: bytes
+    summary: str
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: dict[str, Any]
+    reading: ReadOptions
+    folder: Path = field(default_factory=Path.cwd)
+    """Where relative names start, since a worker may run elsewhere."""
+    plugin_files: tuple[Path, ...] = field(
+        default_factory=lambda: tuple(Registry.installed().files)
+    )
+
+    def __post_init__(self) -> None:
+        with_plugins(validate(Settings, self.settings).learning)
+
+    def scan(self, name: str, learn: str, verdicts: bool, samples: bool) -> api.Result | CmkitError:
+        try:
+            with blamed_on(name), progress_bar(name) as progress:
+                table = self._open(name)
+                replay = Replay.scanning(name, table, learn, validate(Settings, self.settings))
+                replay.on_training = lambda done: progress(done / 2)
+                replay.on_judging = lambda done: progress((1 + done) / 2)
+                result = api.Result.of(replay, deque(replay, None if verdicts else 0))
+        except CmkitError as error:
+            return error
+        if samples:
+            _, times, values = zip(*table.blocks(result.signals), strict=True)
+            block = Block(result.signals, np.concatenate(times), np.concatenate(values))
+            result = replace(result, samples=block)
+        return replace(result, model=None)
+
+    def train(
+        self, names: Sequence[str], faults: Mapping[str, Sequence[str]]
+    ) -> Trained | CmkitError:
+        notes: list[str] = []
+
+        def opened(name: str) -> tuple[str, Table]:
+            table = self._open(name)
+            notes.extend(f"{name}: {warning}" for warning in table.warnings)
+            return name, table
+
+        try:
+            with progress_bar("Training") as progress:
+                recordings = {mode: map(opened, files) for mode, files in faults.items()}
+                settings = validate(Settings, self.settings)
+                model = train_on(map(opened, names), settings, recordings, progress)
+        except CmkitError as error:
+            return error
+        return Trained(
+            pack_model(model), model.about.summary(), notes + model.about.columns.notes()
+        )
+
+    def _open(self, name: str) -> Table:
+        for plugin in self.plugin_files:
+            if plugin not in Registry.installed().files:
+                Registry.installed().add_file(plugin)
+        return open_table(name if Path.cwd() == self.folder else self.folder / name, self.reading)

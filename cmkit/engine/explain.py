@@ -1,0 +1,69 @@
+"""Says what is wrong, in the user's names and units."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+
+from cmkit.contracts.episode import Aspect, Evidence
+from cmkit.contracts.source import Floats
+
+
+def compare(actual: Floats, expected: Floats, usual_spread: float) -> tuple[Aspect, float, float]:
+    """One signal's window (T,) against what was expected -> the plainest difference between them.
+
+    `usual_spread` is the standard deviation of a healthy window.
+    """
+    miss = actual - expected
+    recent = slice(-max(1, len(actual) // 8), None)
+    spread = float(actual.std())
+    noise = min(float(np.diff(miss).std()) if len(miss) > 2 else 0.0, spread)
+    for part in (recent, slice(None)):
+        count = len(miss[part])
+        if (
+            len(miss) == 1
+            or abs(miss[part].mean()) > 3 * noise / np.sqrt(count) + 0.5 * miss[part].std()
+        ):
+            return "level", float(actual[part].mean()), float(expected[part].mean())
+    if not usual_spread / 1.5 <= spread <= usual_spread * 1.5:
+        return "spread", spread, usual_spread
+    worst = int(np.abs(miss).argmax())
+    return "pattern", float(actual[worst]), float(expected[worst])
+
+
+def sentence(
+    asset: str,
+    evidence: Sequence[Evidence],
+    mode: str | None = None,
+    taught: datetime | None = None,
+) -> str:
+    chief = [*evidence[:1], *(e for e in evidence[1:3] if e.share >= evidence[0].share / 2)]
+    text = f"{asset}: {'; '.join(map(clause, chief))}"
+    if mode:
+        text += f". Looks like {mode}" + (f", as on {taught.day} {taught:%B %Y}" if taught else "")
+    return text
+
+
+def clause(evidence: Evidence) -> str:
+    actual, expected = _numbers(evidence.actual, evidence.expected)
+    actual = f"{actual} {evidence.unit}".strip()
+    return f"{evidence.signal} " + {
+        "level": f"{actual}, expected {expected}",
+        "spread": f"varies by {actual}, expected {expected}",
+        "pattern": f"is out of step: {actual}, expected {expected}",
+        "high": f"{actual}, above its limit of {expected}",
+        "low": f"{actual}, below its limit of {expected}",
+        "frozen": f"is frozen at {actual}",
+        "missing": "has no good value",
+        "range": f"reads {actual}, beyond the instrument's end at {expected}",
+    }[evidence.aspect]  # fmt: skip
+
+
+def _numbers(actual: float | None, expected: float | None) -> tuple[str, str]:
+    """As few digits as tell the two apart, and at least three."""
+    pair = (actual or 0.0, expected or 0.0)
+    apart = abs(pair[0] - pair[1])
+    size = max(map(abs, pair))
+    digits = int(np.clip(np.log10(size / apart) + 2, 3, 12)) if apart else 6
+    first, second = (f"{float(f'{value:.{digits}g}'):.12g}" for value in pair)
+    return first, second

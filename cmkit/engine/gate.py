@@ -1,0 +1,41 @@
+"""Tells running from stopped, with time to settle after each start."""
+
+import numpy as np
+
+from cmkit.engine.align import Rows
+from cmkit.engine.memory import Remembers
+from cmkit.engine.settings import Running
+from cmkit.engine.streaks import Flags, fill_forward
+from cmkit.times import SECOND
+
+
+class Gate(Remembers):
+    remembered = ("was_running", "started", "last_time")
+
+    def __init__(self, running: Running | None, signals: tuple[str, ...]) -> None:
+        self.column = signals.index(running.signal) if running else None
+        self.above = -np.inf if not running or running.above is None else running.above
+        self.below = np.inf if not running or running.below is None else running.below
+        self.settle = round(running.settle * SECOND) if running else 0
+        self.was_running = False
+        self.started = self.last_time = 0
+
+    def step(self, rows: Rows) -> Flags | None:
+        """(n,): the rows in which the machine runs and has settled. None stands for all."""
+        if self.column is None:
+            return None
+        times, level = rows.times, rows.values[:, self.column]
+        running = (level > self.above) & (level < self.below)
+        # The machine may have been off during a gap.
+        was_running = self.was_running and not (
+            rows.after_gap and times[0] - self.last_time > self.settle
+        )
+        self.last_time = int(times[-1])
+        if was_running and times[0] - self.started >= self.settle and running.all():
+            return None
+        running = fill_forward(running, ~np.isnan(level), self.was_running)
+        starts = running & ~np.concatenate([[was_running], running[:-1]])
+        started = fill_forward(times, starts, self.started)
+        self.was_running, self.started = bool(running[-1]), int(started[-1])
+        settled: Flags = running & (times - started >= self.settle)
+        return settled

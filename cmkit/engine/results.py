@@ -1,0 +1,58 @@
+"""What the pipeline gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cmkit.contracts.episode import AssetState
+from cmkit.contracts.source import Floats, Times
+from cmkit.engine.episodes import Change
+from cmkit.engine.streaks import Counts, Flags
+
+
+class Verdicts(NamedTuple):
+    """One entry for each of m judged windows."""
+
+    times: Times
+    """Of the window's last sample."""
+    score: Floats
+    limit: Floats
+    alarm: Flags
+    mode: list[str]
+    """A taught name or "unknown" during an alarm, else empty."""
+    signal: Counts
+    """The column of the signal most to blame."""
+
+    def select(self, keep: Flags) -> "Verdicts":
+        mode = list(compress(self.mode, keep))
+        times, score, limit = self.times[keep], self.score[keep], self.limit[keep]
+        return Verdicts(times, score, limit, self.alarm[keep], mode, self.signal[keep])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        whole, real = np.empty(0, np.int64), np.empty(0)
+        empty = cls(whole, real, real, np.empty(0, np.bool_), [], whole)
+        times, score, limit, alarm, modes, signal = zip(empty, *parts, strict=True)
+        join = np.concatenate
+        mode = [name for names in modes for name in names]
+        return cls(join(times), join(score), join(limit), join(alarm), mode, join(signal))
+
+
+@dataclass(slots=True)
+class Update:
+    """What one block of samples brought about."""
+
+    parts: list[Verdicts] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    """Episodes that were raised, revised or cleared."""
+    states: list[tuple[int, AssetState]] = field(default_factory=list)
+    """Each change of the asset's state, with its time."""
+
+    @property
+    def verdicts(self) -> Verdicts:
+        return Verdicts.join(self.parts)

@@ -1,0 +1,125 @@
+"""What a user can set about one asset: how it is learned, and how it is watched."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import ConfigDict, Field, FiniteFloat, model_validator
+
+from cmkit.contracts.plugin import Options, Seconds
+
+Rows = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class Choice(Options):
+    """A plugin and its options: `"pca"` or `{ type = "pca", rank = 3 }`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: object) -> object:
+        return {"type": given} if isinstance(given, str) else given
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Running(Options):
+    signal: str
+    """The signal that tells whether the machine runs."""
+    above: FiniteFloat | None = None
+    """It runs while the signal is above this."""
+    below: FiniteFloat | None = None
+    """It runs while the signal is below this."""
+    settle: Seconds = 0.0
+    """Time after each start that is neither learned nor judged."""
+
+    @model_validator(mode="after")
+    def _has_a_threshold(self) -> Self:
+        if self.above is None and self.below is None:
+            raise ValueError("give `above`, `below` or both")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError("`above` must be less than `below`, or the machine never runs")
+        return self
+
+
+class Learning(Options):
+    detector: Choice | None = None
+    """Default: `innovation`; `pca` when only a scorer is named; `nearest` with `adapt`."""
+    scorer: Choice | None = None
+    """How a window is compared with its rebuilt form. Default: the detector's own choice."""
+    window: Rows | None = None
+    """Samples judged together. Default: worked out from the healthy data."""
+    depth: Rows | None = None
+    """Hankel depth. Default: worked out from the healthy data."""
+    stride: Rows | None = None
+    """Samples from one window to the next. Default: worked out from the healthy data."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds whatever is random in training."""
+    sensitivity: Annotated[float, Field(ge=0.01, le=100)] = 1.0
+    """Above 1 finds smaller faults and cries wolf more often; below 1 is quieter."""
+    context: tuple[str, ...] = ()
+    """Signals such as speed or ambient temperature, which explain the others and never alarm."""
+    running: Running | None = None
+    """When the machine runs. A stopped machine is neither learned nor judged."""
+    adapt: bool = False
+    """Go on learning. Slow wear is then learned as normal."""
+
+    @model_validator(mode="after")
+    def _depth_fits_window(self) -> Self:
+        if self.window and self.depth and self.depth > self.window:
+            raise ValueError(f"depth ({self.depth}) cannot exceed window ({self.window})")
+        return self
+
+
+class Signal(Options):
+    tag: str | None = None
+    """What the source calls it. Default: the signal's name."""
+    unit: str = ""
+    """Shown in messages. Default: the unit that the source reports."""
+    high: FiniteFloat | None = None
+    """A plain limit: above it is a machine fault, even while learning."""
+    low: FiniteFloat | None = None
+    """A plain limit: below it is a machine fault, even while learning."""
+    range: tuple[FiniteFloat, FiniteFloat] | None = None
+    """What the instrument can measure, as `[least, most]`. Outside it is a sensor fault."""
+    hold: Seconds = 0.0
+    """How long a value stays valid, for a tag that is sent only when it changes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_tag(cls, given: object) -> object:
+        return {"tag": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _limits_are_in_order(self) -> Self:
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise ValueError("`low` must be less than `high`")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("write `range` as [least, most]")
+        return self
+
+
+class Watching(Options):
+    period: Annotated[Seconds, Field(ge=1e-7)] | None = None
+    """The time between samples, or their rate ("25.6kHz"). Default: the model's, or estimated."""
+    learn: Annotated[Seconds, Field(gt=0)] | None = None
+    """Running time to learn from. Default: 7 days, or a minute of a waveform."""
+    signals: dict[str, Signal] = {}
+    """`name = "tag"`, or a table of the keys below. Default: all columns of a file source."""
+    on_delay: Seconds | None = None
+    """How long a fault must last to raise an alarm. Default: a few windows."""
+    off_delay: Seconds | None = None
+    """How long it must be gone to clear it. Default: about a window."""
+    lateness: Seconds | None = None
+    """How far out of order samples may arrive. Default: 5 s, or two periods if that is more."""
+
+
+class Settings(Learning, Watching):
+    """All that the pipeline needs to know of an asset."""
+
+    @property
+    def learning(self) -> Learning:
+        return Learning(**{name: getattr(self, name) for name in Learning.model_fields})

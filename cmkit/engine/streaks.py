@@ -1,0 +1,59 @@
+"""Counting along the time axis, with a carry from the block before."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cmkit.engine.memory import Remembers
+
+Flags = NDArray[np.bool_]
+Counts = NDArray[np.int64]
+
+
+def streak(flags: Flags, carry: Counts) -> Counts:
+    """flags (n, k), carry (k,) -> (n, k): how many rows in a row have been true, up to each."""
+    rows = np.arange(len(flags))[:, None]
+    return rows - np.maximum.accumulate(np.where(flags, -1 - carry, rows))
+
+
+def fill_forward(values: NDArray[Any], known: Flags, carry: Any) -> NDArray[Any]:
+    """values, known (n, ...) -> each row's latest known value, or `carry` before the first."""
+    rows = np.arange(len(values)).reshape(-1, *[1] * (values.ndim - 1))
+    latest = np.maximum.accumulate(np.where(known, rows, -1))
+    return np.where(latest < 0, carry, np.take_along_axis(values, latest, 0))
+
+
+def stretches(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """values (n, ...) -> the start and stop of each stretch of equal rows."""
+    if len(values):
+        changed = values[1:] != values[:-1]
+        cuts = np.flatnonzero(changed if changed.ndim == 1 else changed.any(axis=1)) + 1
+        yield from pairwise([0, *cuts.tolist(), len(values)])
+
+
+class Latch(Remembers):
+    """k switches, each with an on-delay and an off-delay. A row that is neither bad nor good, as
+    in the hysteresis band or without data, leaves a switch where it is."""
+
+    remembered = ("active", "bad_for", "good_for", "idle")
+
+    def __init__(self, size: int) -> None:
+        self.active = np.zeros(size, np.bool_)
+        self.bad_for = np.zeros(size, np.int64)
+        self.good_for = np.zeros(size, np.int64)
+        self.idle = True
+        """Nothing is on or about to be, so a caller may skip `step` for rows that are not bad."""
+
+    def step(self, bad: Flags, good: Flags, on: int | Counts, off: int | Counts) -> Flags:
+        """bad, good (n, k) -> (n, k): which switches are on after each row."""
+        bad_for, good_for = streak(bad, self.bad_for), streak(good, self.good_for)
+        raised = bad_for >= on
+        active = fill_forward(raised, raised | (good_for >= off), self.active)
+        self.active, self.bad_for, self.good_for = (
+            part[-1].copy() for part in (active, bad_for, good_for)
+        )
+        self.idle = not (self.active.any() or self.bad_for.any())
+        return active
