@@ -121,7 +121,7 @@ class Source(Plugin, ABC):
 
     @abstractmethod
     def read(self, timeout: float) -> Iterable[Reading | Block | Receipt]:
-        """Return what is new, waiting about `timeout` seconds at most. Raise if the link is lost."""
+        """Return what is new, within about `timeout` seconds. Raise if the link is down."""
 
     def close(self) -> None:
         """Let go of everything. Also called after a failed `open`."""

@@ -17,9 +17,9 @@ from cmkit.engine.standin import StandIn, stand_in
 from cmkit.engine.streaks import Counts, Flags, streak, stretches
 
 WORST = 1e12
-"""In limits: the highest score, and the score of a window that the detector could not put a number on."""
+"""In limits: the highest score, also given where the detector's is not a number."""
 BROKEN_RULE = 2.0
-"""In limits: the least score when a constant moves, a duplicate parts, or signals freeze together."""
+"""In limits: the least score when a constant moves, a copy parts, or signals freeze together."""
 
 
 class Judged(NamedTuple):
