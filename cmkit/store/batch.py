@@ -1,0 +1,42 @@
+"""What the daemon hands to the store in one transaction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from cmkit.contracts.episode import AssetState, Event
+from cmkit.contracts.source import Block, Floats, Times
+
+
+@dataclass
+class AssetStatus:
+    state: AssetState
+    last_data: int | None = None
+    """The time of the newest sample, in nanoseconds."""
+    score: float | None = None
+    limit: float | None = None
+    progress: float | None = None
+    """How far learning has come, from 0 to 1."""
+    model: str | None = None
+    signals: Sequence[str] = ()
+    units: Mapping[str, str] = field(default_factory=dict)
+    period: float | None = None
+    """In seconds."""
+    note: str = ""
+
+
+@dataclass
+class Batch:
+    samples: list[tuple[str, int, Block]] = field(default_factory=list)
+    """(asset, position, rows). The position counts the asset's rows that were stored earlier."""
+    scores: list[tuple[str, Times, Floats, float | Floats]] = field(default_factory=list)
+    """(asset, times (m,), scores (m,), limit). A time that is already stored is skipped."""
+    events: list[Event] = field(default_factory=list)
+    """An id that is already stored is skipped. The store fills in `review` and `muted`."""
+    states: list[tuple[str, int, AssetState]] = field(default_factory=list)
+    """(asset, time in nanoseconds, the state from then on)."""
+    status: dict[str, AssetStatus] = field(default_factory=dict)
+    checkpoints: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+    health: dict[str, Any] | None = None
+    cursors: dict[str, int] = field(default_factory=dict)
+    """For each sink, the last outbox entry that it has delivered."""

@@ -1,0 +1,112 @@
+"""Events into the fault tables, and episodes out of them, in any database."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, select
+
+from cmkit.contracts.episode import Candidate, Episode, Event, Evidence, Review
+from cmkit.errors import CmkitError
+from cmkit.store.tables import candidates, episodes, events, evidence, out_of_service
+
+_EVENT = select(events.c.id).where(events.c.id == bindparam("id"))
+_BY_UID = select(episodes).where(episodes.c.uid == bindparam("uid"))
+_UPDATE = episodes.update().where(episodes.c.id == bindparam("episode"))
+_PARTS = {
+    part: part.delete().where(part.c.episode_id == bindparam("id"))
+    for part in (evidence, candidates)
+}
+
+
+def is_known(db: Connection, event: Event) -> bool:
+    return db.scalar(_EVENT, {"id": event.id}) is not None
+
+
+def row_of(db: Connection, event: Event) -> Row[Any] | None:
+    return db.execute(_BY_UID, {"uid": event.episode_uid}).first()
+
+
+def record(db: Connection, event: Event, new_id: int | None = None) -> None:
+    """Apply an event that is not yet known. The database numbers an episode without `new_id`."""
+    episode_id = None
+    if event.episode:
+        episode_id = _save_episode(db, event, event.episode, new_id)
+    elif event.type in ("out-of-service", "in-service"):
+        _save_service(db, event)
+    row = {
+        "id": event.id,
+        "box": event.box,
+        "asset": event.asset,
+        "episode_id": episode_id,
+        "action": event.type,
+        "time": event.time,
+        "actor": event.actor,
+        "message": event.actor and event.message,
+    }
+    db.execute(events.insert(), row)
+
+
+def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | None) -> int:
+    def since_start(time: datetime | None) -> float | None:
+        return None if time is None else (time - episode.started_at).total_seconds()
+
+    values = episode.model_dump(exclude={"limit", "evidence", "candidates"}) | {
+        **event.review.model_dump(),
+        "box": event.box,
+        "started_unix": episode.started_at.timestamp(),
+        "duration_s": since_start(episode.ended_at),
+        "acknowledged_after_s": since_start(event.review.acknowledged_at),
+        "score_limit": episode.limit,
+        "top_signal": episode.top_signal,
+    }
+    if stored := row_of(db, event):
+        episode_id: int = stored.id
+        if event.type in ("unshelved", "in-service") and not (event.muted or episode.ended_at):
+            values["muted"] = False
+        db.execute(_UPDATE, values | {"episode": episode_id})
+        for delete in _PARTS.values():
+            db.execute(delete, {"id": episode_id})
+    else:
+        values |= {"uid": event.episode_uid, "local_id": event.episode_id, "muted": event.muted}
+        added = db.execute(episodes.insert(), values | ({"id": new_id} if new_id else {}))
+        (episode_id,) = added.inserted_primary_key or ()
+    for part, items in ((evidence, episode.evidence), (candidates, episode.candidates)):
+        rows = [
+            item.model_dump() | {"episode_id": episode_id, "place": place}
+            for place, item in enumerate(items, 1)
+        ]
+        if rows:
+            db.execute(part.insert(), rows)
+    return episode_id
+
+
+def _save_service(db: Connection, event: Event) -> None:
+    key = {"box": event.box, "asset": event.asset}
+    db.execute(out_of_service.delete().filter_by(**key))
+    if event.type == "out-of-service":
+        details = {"since": event.time, "actor": event.actor, "note": event.review.note}
+        db.execute(out_of_service.insert(), key | details)
+
+
+def find(db: Connection, episode_id: int) -> Row[Any]:
+    fits = 0 <= episode_id < 2**63
+    if not fits or not (row := db.execute(select(episodes).filter_by(id=episode_id)).first()):
+        raise CmkitError(f"there is no episode {episode_id}; `cmkit faults` lists them")
+    return row
+
+
+def episode_of(db: Connection, row: Row[Any]) -> Episode:
+    signals, modes = (
+        db.execute(select(part).filter_by(episode_id=row.id).order_by(part.c.place)).mappings()
+        for part in _PARTS
+    )
+    return Episode(
+        **row._asdict(),
+        limit=row.score_limit,
+        evidence=tuple(map(Evidence.model_validate, signals)),
+        candidates=tuple(map(Candidate.model_validate, modes)),
+    )
+
+
+def review_of(row: Row[Any]) -> Review:
+    return Review(**row._asdict())

@@ -1,0 +1,301 @@
+"""The database on the box: everything that must outlive the daemon."""
+
+import json
+import secrets
+import socket
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from datetime import datetime
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sqlalchemy import URL, Connection, func, select
+from sqlalchemy.dialects.sqlite import insert
+
+from cmkit.contracts.episode import Episode, Event, Review
+from cmkit.contracts.source import Block
+from cmkit.errors import CmkitError
+from cmkit.store import history, kept, lifecycle, samples, scores
+from cmkit.store import tables as t
+from cmkit.store.batch import AssetStatus, Batch
+from cmkit.store.columns import stamp, stamps
+from cmkit.store.database import (
+    PATIENCE,
+    StoreUnavailableError,
+    driver,
+    sqlite_engine,
+    transaction,
+    upgrade,
+)
+from cmkit.store.names import Numbers, TagLists, number_of
+from cmkit.store.retention import Retention
+from cmkit.store.upkeep import Upkeep, prune_outbox
+from cmkit.times import now, to_ns
+
+_DAEMON_PATIENCE = 1.0  # seconds; it keeps its batch and has other work to do
+
+
+class ModelRecord(NamedTuple):
+    asset: str
+    id: str
+    role: str
+    file: str
+    created_at: datetime
+    activated_at: datetime | None
+    activated_by: str | None
+    summary: dict[str, Any]
+
+
+class Store:
+    """Usable from several threads and processes. Only the daemon calls `write` and `maintain`."""
+
+    def __init__(self, state_dir: Path, box: str | None = None) -> None:
+        self.folder = Path(state_dir)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.path = self.folder / "cmkit.db"
+        self._engine = sqlite_engine(URL.create("sqlite", database=str(self.path)))
+        self._numbers = Numbers()
+        self._upkeep = Upkeep(self.folder)
+        self._lock = threading.Lock()
+        upgrade(self._engine, on_box=True)
+        self.box = self._name_box(box)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """Keep it short: the write-ahead log grows for as long as a read lasts."""
+        return transaction(self._engine)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        return transaction(self._engine, PATIENCE)
+
+    def write(self, batch: Batch) -> None:
+        """One durable transaction, or `StoreUnavailableError` within about a second."""
+        with self._daemon_writing() as db:
+            raw, numbers = driver(db), self._numbers
+            samples.append(raw, numbers, batch.samples)
+            scores.append(raw, numbers, batch.scores)
+            for event in batch.events:
+                lifecycle.publish(db, event)
+            _replace(raw, "states", [(numbers[a], stamp(at), s) for a, at, s in batch.states])
+            _replace(raw, "status", _status_rows(numbers, batch.status))
+            marks = [(numbers[a], int(at), state) for a, (at, state) in batch.checkpoints.items()]
+            _replace(raw, "checkpoints", marks)
+            _replace(raw, "cursors", list(batch.cursors.items()))
+            if batch.health is not None:
+                _set_meta(db, "health", batch.health)
+
+    def maintain(self, retention: Retention, sinks: Collection[str]) -> dict[str, int]:
+        """One short slice of upkeep. Returns how much was dropped, by reason."""
+        with self._daemon_writing() as db:
+            lifecycle.release_expired(db, self.box)
+            prune_outbox(driver(db), sinks)
+            return self._upkeep.run(driver(db), self._numbers, retention)
+
+    def keep_assets(self, assets: Collection[str]) -> None:
+        """Stop showing assets that have left the config. Their history stays."""
+        with self._daemon_writing() as db:
+            wanted = json.dumps([self._numbers[asset] for asset in assets])
+            delete = "DELETE FROM status WHERE asset NOT IN (SELECT value FROM json_each(?))"
+            driver(db).execute(delete, (wanted,))
+
+    @contextmanager
+    def _daemon_writing(self) -> Iterator[Connection]:
+        with self._lock:
+            try:
+                with transaction(self._engine, _DAEMON_PATIENCE) as db:
+                    self._numbers.db = driver(db)
+                    yield db
+            except BaseException as error:
+                self._numbers.clear()  # the newest ones were rolled back
+                if getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                    self._make_room()
+                raise
+
+    def _make_room(self) -> None:
+        self._upkeep.reserve.unlink(missing_ok=True)
+        with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, timeout=0)) as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def backup(self, path: Path) -> None:
+        """A consistent copy of the database, made while the daemon runs."""
+        partial = Path(f"{path}.partial")
+        try:
+            with self.reading() as db, closing(sqlite3.connect(partial)) as copy:
+                driver(db).backup(copy)
+            partial.replace(path)
+        except StoreUnavailableError as error:
+            raise CmkitError(f"cannot write the backup {path}: {error.__cause__}") from error
+        finally:
+            partial.unlink(missing_ok=True)
+
+    # What the daemon resumes from
+
+    def checkpoint(self, asset: str) -> tuple[int, bytes] | None:
+        with self.reading() as db:
+            raw = driver(db)
+            query = "SELECT position, state FROM checkpoints WHERE asset = ?"
+            return raw.execute(query, (number_of(raw, asset),)).fetchone()  # type: ignore[no-any-return]
+
+    def samples_from(self, asset: str, position: int) -> Iterator[tuple[int, Block]]:
+        """(position, rows) in order, beginning with the row at `position`."""
+        with suppress(StoreUnavailableError), self._daemon_writing() as db:
+            # Or else each asset of a restart would search all the recent rows of the others.
+            samples.file_recent(driver(db), self._numbers)
+        for at, block in self._stream(asset, samples.chunks_from, position):
+            if (skip := max(position - at, 0)) < len(block.times):
+                yield at + skip, Block(block.tags, block.times[skip:], block.values[skip:])
+
+    def samples(self, asset: str, start_ns: int, end_ns: int) -> Iterator[Block]:
+        """Raw rows in order of arrival. Both ends are included."""
+        for _, block in self._stream(asset, samples.chunks_between, start_ns, end_ns):
+            if len((inside := samples.between(block, start_ns, end_ns)).times):
+                yield inside
+
+    def _stream(self, asset: str, find: Any, *bounds: int) -> Iterator[tuple[int, Block]]:
+        """A read per chunk, since the caller may take long over each."""
+        with self.reading() as db:
+            number = number_of(driver(db), asset)
+            places = find(driver(db), number, *bounds) + samples.recent(driver(db), number)
+        for position, block, *_ in sorted(places, key=itemgetter(0)):
+            if isinstance(block, int):
+                with self.reading() as db:
+                    block = samples.chunk(driver(db), TagLists(driver(db)), block)
+            if block:
+                yield position, block
+
+    def open_episodes(self) -> list[tuple[int, str, Episode]]:
+        with self.reading() as db:
+            rows = db.execute(select(t.episodes).filter_by(ended_at=None).order_by("id")).all()
+            return [(row.id, row.uid, history.episode_of(db, row)) for row in rows]
+
+    def last_episode_id(self) -> int:
+        with self.reading() as db:
+            return db.scalar(select(func.max(t.episodes.c.id))) or 0
+
+    def outbox(self, after_seq: int, limit: int) -> list[tuple[int, Event]]:
+        query = select(t.outbox).where(t.outbox.c.seq > after_seq).order_by("seq").limit(limit)
+        with self.reading() as db:
+            return [(seq, Event.model_validate_json(event)) for seq, event in db.execute(query)]
+
+    def cursor(self, sink: str) -> int:
+        with self.reading() as db:
+            return db.scalar(select(t.cursors.c.seq).filter_by(sink=sink)) or 0
+
+    def health(self) -> dict[str, Any] | None:
+        with self.reading() as db:
+            return db.scalar(select(t.meta.c.value).filter_by(name="health"))
+
+    # Episodes
+
+    def episode(self, episode_id: int) -> tuple[Episode, Review]:
+        with self.reading() as db:
+            row = history.find(db, episode_id)
+            return history.episode_of(db, row), history.review_of(row)
+
+    def labelled_episodes(self, asset: str) -> list[tuple[int, Episode, Review]]:
+        """The asset's episodes that have a name or a verdict, oldest first."""
+        labelled = t.episodes.c.fault_name.is_not(None) | t.episodes.c.verdict.is_not(None)
+        query = select(t.episodes).filter_by(asset=asset).where(labelled).order_by("id")
+        with self.reading() as db:
+            rows = db.execute(query).all()
+            return [(row.id, history.episode_of(db, row), history.review_of(row)) for row in rows]
+
+    def episode_data(self, episode_id: int) -> list[Block]:
+        """Raw rows from 600 periods before its start to 600 after its end; 4,200 at most."""
+        with self.reading() as db:
+            row, raw = history.find(db, episode_id), driver(db)
+            asset = number_of(raw, row.asset)
+            ended = to_ns(row.ended_at) if row.ended_at else None
+            window = kept.window(to_ns(row.started_at), ended, kept.margin(raw, asset))
+            return kept.read(raw, episode_id)[0] + samples.read(raw, asset, *window)
+
+    # Models
+
+    def add_model(
+        self, asset: str, model_id: str, file: str, summary: dict[str, Any], role: str
+    ) -> None:
+        """`role` is "active" or "candidate". Adding an id again renews its file and summary."""
+        content = {"file": file, "summary": summary}
+        new = insert(t.models).values(asset=asset, id=model_id, role=role, created_at=now())
+        with self.writing() as db:
+            db.execute(new.values(content).on_conflict_do_update(set_=content))
+            if role == "active":
+                _activate(db, asset, model_id, "cmkit")
+
+    def activate_model(self, asset: str, model_id: str, actor: str) -> None:
+        """The model that was active becomes "retired"."""
+        with self.writing() as db:
+            _activate(db, asset, model_id, actor)
+
+    def models(self, asset: str) -> list[ModelRecord]:
+        """Oldest first."""
+        query = select(t.models).filter_by(asset=asset).order_by("created_at")
+        with self.reading() as db:
+            return [ModelRecord(*row) for row in db.execute(query)]
+
+    def active_models(self) -> dict[str, str]:
+        query = select(t.models.c.asset, t.models.c.file).filter_by(role="active")
+        with self.reading() as db:
+            return dict(db.execute(query).all())
+
+    def _name_box(self, wanted: str | None) -> str:
+        query = select(t.meta.c.value).filter_by(name="box")
+        with self.reading() as db:
+            stored: str | None = db.scalar(query)
+        if stored and wanted in (None, stored):
+            return stored
+        with self.writing() as db:
+            # Cloned boxes often share a host name.
+            box = wanted or db.scalar(query) or f"{socket.gethostname()}-{secrets.token_hex(3)}"
+            _set_meta(db, "box", box)
+            for table in (t.episodes, t.out_of_service):
+                db.execute(table.update().values(box=box))
+            return box
+
+
+def _activate(db: Connection, asset: str, model_id: str, actor: str) -> None:
+    own = t.models.update().filter_by(asset=asset)
+    db.execute(own.filter_by(role="active").values(role="retired"))
+    active = {"role": "active", "activated_at": now(), "activated_by": actor}
+    if not db.execute(own.filter_by(id=model_id).values(active)).rowcount:
+        raise CmkitError(f"{asset} has no model {model_id}")
+
+
+def _set_meta(db: Connection, name: str, value: object) -> None:
+    row = {"name": name, "value": value, "written_at": now()}
+    db.execute(t.meta.insert().prefix_with("OR REPLACE"), row)
+
+
+def _replace(db: sqlite3.Connection, table: str, rows: list[tuple[Any, ...]]) -> None:
+    if rows:
+        db.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+
+def _status_rows(numbers: Numbers, status: dict[str, AssetStatus]) -> list[tuple[Any, ...]]:
+    times = stamps(np.array([s.last_data or 0 for s in status.values()], np.int64))
+    return [
+        (
+            numbers[asset],
+            s.state,
+            None if s.last_data is None else time,
+            # The driver would store some of NumPy's numbers as bytes.
+            *(x if x is None else float(x) for x in (s.score, s.limit, s.progress)),
+            s.model,
+            s.period and float(s.period),
+            s.note,
+            json.dumps({signal: s.units.get(signal, "") for signal in s.signals}),
+        )
+        for (asset, s), time in zip(status.items(), times, strict=True)
+    ]

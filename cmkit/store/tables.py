@@ -1,0 +1,283 @@
+"""The tables. They are private: users query the views, which also show each `doc`.
+
+A change here needs a migration, and `database.REVISION` raised to it.
+"""
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+from cmkit.store.columns import Time, Words
+
+metadata = MetaData()
+
+# The fault tables, on the box and in a central database alike.
+
+episodes = Table(
+    "cmkit_episodes",
+    metadata,
+    Column("id", Integer, primary_key=True, doc="Unique in this database."),
+    Column("uid", String(64), nullable=False, doc="Unique among all boxes, and the same in all."),
+    Column("box", Words(200), nullable=False, doc="The installation that raised it."),
+    Column("local_id", Integer, doc="The `id` on that box: the number that `cmkit ack` takes."),
+    Column("asset", Words(200), nullable=False, doc="For a connection episode, the source."),
+    Column("kind", String(16), nullable=False, doc="`machine`, `sensor` or `connection`."),
+    Column("subject", Words, nullable=False),
+    Column("started_at", Time, nullable=False, doc="When it began, in the data's own time."),
+    Column("started_unix", Double, nullable=False, doc="The same, in seconds since 1970."),
+    Column("ended_at", Time, doc="When it cleared. NULL while it lasts."),
+    Column("duration_s", Double, doc="Seconds from start to end. NULL while it lasts."),
+    Column("peak_score", Double, doc="The highest score."),
+    Column("score_limit", Double, doc="The limit that the score crossed."),
+    Column("mode", Words, doc="The fault that cmkit recognised, or `unknown`. Machine only."),
+    Column("top_signal", Words, doc="The signal most to blame."),
+    Column("model", Words, doc="The id of the model that raised it."),
+    Column("muted", Boolean, nullable=False, doc="True if shelving or service kept it quiet."),
+    Column("acknowledged_at", Time, doc="When someone first acknowledged or closed it."),
+    Column("acknowledged_by", Words, doc="Who did."),
+    Column("acknowledged_after_s", Double, doc="Seconds from the start until then."),
+    Column("shelved_until", Time, doc="When its shelving ends."),
+    Column("closed_at", Time, doc="When it got its verdict."),
+    Column("verdict", String(16), doc="`confirmed`, `false-alarm` or `planned-work`."),
+    Column("fault_name", Words, doc="The name that a person gave the fault."),
+    Column("work_order", Words, doc="The work-order number."),
+    Column("note", Words, doc="The latest note."),
+    Column("message", Words, nullable=False, doc="One plain sentence."),
+    Index("cmkit_episodes_uid", "uid", unique=True),
+    Index("cmkit_episodes_asset", "asset", "started_at"),
+    Index("cmkit_episodes_start", "started_at"),
+    Index("cmkit_episodes_end", "ended_at"),
+    Index("cmkit_episodes_shelf", "shelved_until"),
+    Index("cmkit_episodes_unseen", "acknowledged_at", "muted", "asset"),
+)
+
+evidence = Table(
+    "cmkit_evidence",
+    metadata,
+    Column("episode_id", Integer, primary_key=True, doc="The `id` in `fault_history`."),
+    Column("place", Integer, primary_key=True, doc="1 for the signal most to blame."),
+    Column("signal", Words, nullable=False, doc="The signal's name."),
+    Column("unit", Words, nullable=False, doc="Its unit, or empty."),
+    Column(
+        "aspect",
+        String(16),
+        nullable=False,
+        doc="What is off: `level`, `spread`, `pattern`, `high`, `low`, `frozen`, `missing`, "
+        "`range`.",
+    ),
+    Column("actual", Double, doc="What was measured."),
+    Column("expected", Double, doc="What was expected, or the limit that was crossed."),
+    Column("share", Double, doc="Its part of the blame, from 0 to 1."),
+    sqlite_with_rowid=False,
+)
+
+candidates = Table(
+    "cmkit_candidates",
+    metadata,
+    Column("episode_id", Integer, primary_key=True, doc="The `id` in `fault_history`."),
+    Column("place", Integer, primary_key=True, doc="1 for the nearest."),
+    Column("mode", Words, nullable=False, doc="The known fault's name."),
+    Column("distance", Double, doc="From 0 (the same behaviour) to 1 (nothing alike)."),
+    Column("angles", JSON, nullable=False, doc="Principal angles in degrees, as a JSON list."),
+    sqlite_with_rowid=False,
+)
+
+events = Table(
+    "cmkit_events",
+    metadata,
+    Column("id", String(64), primary_key=True, doc="The id of the event that sinks received."),
+    Column("box", Words(200), nullable=False, doc="The installation."),
+    Column("asset", Words(200), nullable=False, doc="The asset."),
+    Column("episode_id", Integer, doc="The `id` in `fault_history`. NULL for a whole asset."),
+    Column(
+        "action",
+        String(16),
+        nullable=False,
+        doc="`acknowledged`, `shelved`, `unshelved`, `named`, `closed`, `out-of-service` or "
+        "`in-service`.",
+    ),
+    Column("time", Time, nullable=False, doc="When it was done."),
+    Column("actor", Words, doc="Who did it. `cmkit` when a shelving ran out."),
+    Column("message", Words, doc="What was done, with the note, in one sentence."),
+    Index("cmkit_events_episode", "episode_id"),
+)
+
+out_of_service = Table(
+    "cmkit_out_of_service",
+    metadata,
+    Column("asset", Words(200), primary_key=True),
+    Column("box", Words(200), primary_key=True),
+    Column("since", Time, nullable=False),
+    Column("actor", Words),
+    Column("note", Words),
+)
+
+# The rest is on the box only.
+
+meta = Table(
+    "meta",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", JSON, nullable=False),
+    Column("written_at", Time, nullable=False),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("seq", Integer, primary_key=True),
+    Column("event", Text, nullable=False),
+    sqlite_autoincrement=True,  # a pruned number must never come again
+)
+
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("sink", Text, primary_key=True),
+    Column("seq", Integer, nullable=False),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("asset", Text, primary_key=True, doc="The asset."),
+    Column("id", Text, primary_key=True, doc="The `model` in `fault_history`."),
+    Column("role", Text, nullable=False, doc="`active`, `candidate` or `retired`."),
+    Column("file", Text, nullable=False, doc="Its file in the state folder's `models/`."),
+    Column("created_at", Time, nullable=False, doc="When it was stored."),
+    Column("activated_at", Time, doc="When it last went into use."),
+    Column("activated_by", Text, doc="Who put it into use."),
+    Column("summary", JSON, nullable=False, doc="What it was learned from and how, as JSON."),
+)
+
+# Short numbers for what would otherwise be repeated in every row: an asset's name, a signal's
+# name, or a block's list of tags.
+names = Table(
+    "names",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+)
+
+status = Table(
+    "status",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("state", Text, nullable=False),
+    Column("last_data_at", Time, doc="The time of the newest sample."),
+    Column("score", Double, doc="The newest score."),
+    Column("score_limit", Double, doc="Its limit."),
+    Column("progress", Double, doc="How far learning has come, from 0 to 1."),
+    Column("model", Text, doc="The id of the model in use."),
+    Column("period_s", Double, doc="Seconds between samples."),
+    Column("note", Text, doc="Why the asset is in this state, where that needs saying."),
+    Column("units", JSON, nullable=False),  # every signal, in order
+)
+
+states = Table(
+    "states",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("time", Time, primary_key=True),
+    Column("state", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("position", Integer, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+)
+
+# Live data arrives as a row or two for every asset. Filing those by asset at once would rewrite a
+# page per asset in each commit, so they are appended to `recent_*` and filed minutes later.
+
+recent_samples = Table(
+    "recent_samples",
+    metadata,
+    Column("asset", Integer, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("tags", Integer, nullable=False),
+    Column("times", LargeBinary, nullable=False),
+    Column("readings", LargeBinary, nullable=False),
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("asset", Integer, nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("count", Integer, nullable=False),
+    Column("first_ns", Integer, nullable=False),
+    Column("last_ns", Integer, nullable=False),
+    Column("tags", Integer, nullable=False),
+    Column("times", LargeBinary, nullable=False),
+    Column("readings", LargeBinary, nullable=False),
+    Index("chunks_asset", "asset", "position", "count", "first_ns", "last_ns"),
+)
+
+recent_scores = Table(
+    "recent_scores",
+    metadata,
+    Column("time", Time, primary_key=True),
+    Column("asset", Integer, primary_key=True),
+    Column("score", Double),
+    Column("score_limit", Double),
+    sqlite_with_rowid=False,
+)
+
+scores = Table(
+    "scores",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("time", Time, primary_key=True, doc="The time of the window's last sample."),
+    Column("score", Double, doc="Higher is less like healthy behaviour."),
+    Column("score_limit", Double, doc="A score above this is abnormal."),
+    sqlite_with_rowid=False,
+)
+
+score_hours = Table(
+    "score_hours",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("hour", Time, primary_key=True, doc="The start of the hour."),
+    Column("peak_score", Double, doc="Its highest score."),
+    Column("score_limit", Double, doc="The limit of that score."),
+    sqlite_with_rowid=False,
+)
+
+signal_hours = Table(
+    "signal_hours",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("hour", Time, primary_key=True, doc="The start of the hour."),
+    Column("signal", Integer, primary_key=True),
+    Column("low", Double, nullable=False, doc="Its lowest value."),
+    Column("high", Double, nullable=False, doc="Its highest value."),
+    sqlite_with_rowid=False,
+)
+
+# Samples and scores from around an episode, moved here when the rest of their time is dropped.
+kept = Table(
+    "kept",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("episode_id", Integer, nullable=False),
+    Column("tags", Integer),  # NULL for scores with their limits
+    Column("times", LargeBinary, nullable=False),
+    Column("readings", LargeBinary, nullable=False),
+    Index("kept_episode", "episode_id"),
+)

@@ -1,0 +1,68 @@
+"""The periodic work on the database, in slices short enough to run between the daemon's writes."""
+
+import contextlib
+import shutil
+import sqlite3
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from cmkit.store import samples, scores
+from cmkit.store.names import Numbers
+from cmkit.store.retention import Retention, Sweep, size
+
+RESERVE = 16_000_000  # bytes; on a full disk SQLite cannot even delete
+_SLICE = 0.05  # seconds
+_SLICE_WHEN_FULL = 0.5
+_FILE_EVERY = 300  # seconds
+_FILE_ROWS = 40_000
+
+
+class Upkeep:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.reserve = folder / "reserve"
+        self._filed_at = -float(_FILE_EVERY)
+        self._to_age: list[int] = []
+
+    def file_recent(self, db: sqlite3.Connection, numbers: Numbers) -> None:
+        samples.file_recent(db, numbers)
+        scores.file_recent(db)
+        self._filed_at = time.monotonic()
+
+    def run(self, db: sqlite3.Connection, numbers: Numbers, retention: Retention) -> dict[str, int]:
+        used, allocated = size(db)
+        free = shutil.disk_usage(self.folder).free
+        # On a disk that is nearly full the file must stop growing, whatever the cap allows.
+        cap = min(int(retention.max_size), max(allocated + free - 2 * RESERVE, allocated))
+        target = cap * 9 // 10  # the rest is for the log, and for writes until the next slice
+        waiting = db.execute(
+            "SELECT max((SELECT count(*) FROM recent_scores), (SELECT count(*) FROM recent_samples))"
+        ).fetchone()[0]
+        due = time.monotonic() - self._filed_at > _FILE_EVERY
+        if due or waiting >= min(_FILE_ROWS, cap // 2000):
+            self.file_recent(db, numbers)
+
+        sweep, start = Sweep(db), time.monotonic()
+        if not self._to_age:
+            query = "SELECT asset FROM checkpoints UNION SELECT asset FROM status"
+            self._to_age = [asset for (asset,) in db.execute(query)]
+        for _ in range(min(len(self._to_age), 100)):
+            if not sweep.age(self._to_age[-1], retention, start + _SLICE):
+                break
+            self._to_age.pop()
+        sweep.shrink(target, start + (_SLICE_WHEN_FULL if used > cap else 2 * _SLICE))
+        if allocated > retention.max_size:
+            db.execute("PRAGMA incremental_vacuum(1000)").fetchall()
+        if free > 4 * RESERVE and not self.reserve.exists():
+            with contextlib.suppress(OSError):
+                self.reserve.write_bytes(bytes(RESERVE))
+        return dict(sweep.dropped)
+
+
+def prune_outbox(db: sqlite3.Connection, sinks: Collection[str]) -> None:
+    """Remove what every sink has delivered."""
+    cursors = dict(db.execute("SELECT sink, seq FROM cursors"))
+    delivered = min((cursors.get(sink, 0) for sink in sinks), default=2**62)
+    oldest = "SELECT seq FROM outbox WHERE seq <= ? ORDER BY seq LIMIT 5000"
+    db.execute(f"DELETE FROM outbox WHERE seq IN ({oldest})", (delivered,))
