@@ -1,19 +1,6 @@
 """The database on the box, and the fault tables that it shares with a central one."""
 
-from cmkit.store.batch import AssetStatus, Batch
-from cmkit.store.database import StoreUnavailableError
-from cmkit.store.lifecycle import Actions
-from cmkit.store.mirror import Mirror
-from cmkit.store.retention import Retention
-from cmkit.store.store import ModelRecord, Store
+import lazy_loader
 
-__all__ = [
-    "Actions",
-    "AssetStatus",
-    "Batch",
-    "Mirror",
-    "ModelRecord",
-    "Retention",
-    "Store",
-    "StoreUnavailableError",
-]
+# Loading a config needs `Retention`, and should not wait for SQLAlchemy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -69,7 +69,7 @@ def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | 
     else:
         values |= {"uid": event.episode_uid, "local_id": event.episode_id, "muted": event.muted}
         added = db.execute(episodes.insert(), values | ({"id": new_id} if new_id else {}))
-        (episode_id,) = added.inserted_primary_key or ()
+        episode_id = next(iter(added.inserted_primary_key or ()))
     for part, items in ((evidence, episode.evidence), (candidates, episode.candidates)):
         rows = [
             item.model_dump() | {"episode_id": episode_id, "place": place}

@@ -83,12 +83,12 @@ class Actions:
                     self._change(db, other, "shelved", deed, None, True, shelved_until=until)
             return self._change(db, row, "shelved", deed, note, shelved_until=until)
 
-    def unshelve(self, episode_id: int) -> str:
+    def unshelve(self, episode_id: int, note: str | None = None) -> str:
         with self.store.writing() as db:
             row = history.find(db, episode_id)
             if not row.shelved_until:
                 raise CmkitError(f"{_title(row)} is not shelved")
-            deed, box = f"unshelved by {self.actor}", self.store.box
+            deed, box = self._signed("unshelved", note), self.store.box
             for other in _shelved_like(db, row, now()):
                 if other.id != row.id:
                     _release(db, box, other, "unshelved", self.actor, deed, bool(other.ended_at))
@@ -144,6 +144,9 @@ class Actions:
                 _release(db, self.store.box, row, "in-service", self.actor, deed)
             return done
 
+    def _signed(self, deed: str, note: str | None) -> str:
+        return f"{deed} by {self.actor}" + (f": {text}" if (text := _note(note)) else "")
+
     def _seen(self, row: Row[Any]) -> dict[str, Any]:
         first = {"acknowledged_at": now(), "acknowledged_by": self.actor}
         return {} if row.acknowledged_at else first
@@ -159,18 +162,16 @@ class Actions:
         /,
         **changes: Any,
     ) -> str:
-        note = _text("the note", note, LONGEST_NOTE)
-        message = f"{_title(row)} {deed} by {self.actor}" + f": {note}" * bool(note)
-        changes["note"] = note or row.note
+        message = f"{_title(row)} {self._signed(deed, note)}"
+        changes["note"] = _note(note) or row.note
         return _act(db, self.store.box, row, kind, self.actor, message, muted, changes)
 
     def _change_service(
         self, db: Connection, asset: str, kind: EventType, deed: str, note: str | None
     ) -> str:
         _require_asset(db, asset)
-        note = _text("the note", note, LONGEST_NOTE)
-        message = f"{asset}: {deed} by {self.actor}" + f": {note}" * bool(note)
-        about = {"asset": asset, "review": Review(note=note), "message": message}
+        message = f"{asset}: {self._signed(deed, note)}"
+        about = {"asset": asset, "review": Review(note=_note(note)), "message": message}
         _emit(db, _new_event(self.store.box, kind, self.actor, about))
         return message
 
@@ -250,6 +251,10 @@ def _text(what: str, text: str | None, longest: int, required: bool = False) -> 
     if required and not text:
         raise CmkitError(f"{what} is empty")
     return text or None
+
+
+def _note(text: str | None) -> str | None:
+    return _text("the note", text, LONGEST_NOTE)
 
 
 def _fault_name(text: str | None, required: bool = False) -> str | None:

@@ -1,13 +1,15 @@
 """Raw input rows, kept as the bytes of their arrays: a row per value would cost 50 times more."""
 
+import math
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import pairwise
 from operator import itemgetter
 from sqlite3 import Connection
 
 import numpy as np
 
-from cmkit.contracts.source import Block
+from cmkit.contracts.source import Block, Floats, Times
+from cmkit.store import bulk
 from cmkit.store.columns import stamps
 from cmkit.store.names import Numbers, TagLists, Tags
 from cmkit.times import SECOND
@@ -16,14 +18,18 @@ HOUR = 3600 * SECOND
 _WORTH_A_CHUNK = 1024  # values; two pages, beside which the index's page is a small cost
 _LARGEST_CHUNK = 32768
 
-Piece = tuple[int, int, bytes, bytes]  # position, number of the tags, times, readings
+_RECENT = """SELECT asset, group_concat(position), group_concat(tags), group_concat(length(times)),
+    group_concat(hex(times), ''), group_concat(hex(readings), '') FROM recent_samples"""
+_OUTLINE = """INSERT INTO signal_hours {} ON CONFLICT (asset, hour, signal)
+    DO UPDATE SET low = min(low, excluded.low), high = max(high, excluded.high)
+    WHERE excluded.low < low OR excluded.high > high"""
 
 
 def pack(block: Block) -> tuple[bytes, bytes]:
     return np.asarray(block.times, "<i8").tobytes(), np.asarray(block.values, "<f8").tobytes()
 
 
-def unpack(tags: Tags, times: bytes, readings: bytes) -> Block:
+def unpack(tags: Tags, times: bytes | memoryview, readings: bytes | memoryview) -> Block:
     ns = np.frombuffer(times, "<i8")
     return Block(tags, ns, np.frombuffer(readings, "<f8").reshape(len(ns), len(tags)))
 
@@ -34,71 +40,61 @@ def between(block: Block, start: int, end: int) -> Block:
 
 
 def append(db: Connection, numbers: Numbers, items: Iterable[tuple[str, int, Block]]) -> None:
-    small = []
+    small, large = [], []
     for asset, position, block in items:
         if block.values.size >= _WORTH_A_CHUNK:
-            _file(db, numbers, numbers[asset], position, block)
+            large.append((numbers[asset], position, block))
         elif len(block.times):
             small.append((numbers[asset], position, numbers[block.tags], *pack(block)))
-    db.executemany("INSERT INTO recent_samples VALUES (?, ?, ?, ?, ?)", small)
+    bulk.insert(db, "INSERT INTO recent_samples {}", small)
+    _file(db, numbers, large)
 
 
 def file_recent(db: Connection, numbers: Numbers) -> None:
     """Join each asset's recent rows into chunks."""
     tag_lists = TagLists(db)
-    rows = db.execute("SELECT * FROM recent_samples").fetchall()
-    rows.sort(key=itemgetter(0))
-    for asset, own in groupby(rows, itemgetter(0)):
-        for position, block in _joined([row[1:] for row in own], tag_lists):
-            _file(db, numbers, asset, position, block)
+    assets = db.execute(f"{_RECENT} GROUP BY asset").fetchall()
+    _file(db, numbers, [(a, *run) for a, *joined in assets for run in _runs(tag_lists, *joined)])
     db.execute("DELETE FROM recent_samples")
 
 
-def _joined(pieces: list[Piece], tag_lists: TagLists) -> Iterator[tuple[int, Block]]:
-    """Pieces that follow each other with the same tags become one block."""
-    runs: list[list[Piece]] = []
-    expected = None
-    for piece in pieces:
-        position, tags, times, _ = piece
-        if (position, tags) != expected:
-            runs.append([])
-        runs[-1].append(piece)
-        expected = (position + len(times) // 8, tags)
-    for run in runs:
-        positions, numbers, all_times, readings = zip(*run, strict=True)
-        yield positions[0], unpack(tag_lists[numbers[0]], b"".join(all_times), b"".join(readings))
+def _runs(tag_lists: TagLists, *joined: str) -> Iterator[tuple[int, Block]]:
+    """One asset's row of `_RECENT` -> a block for each run of writes with the same tags."""
+    positions, tags, sizes = (np.fromstring(text, np.int64, sep=",") for text in joined[:3])
+    times, readings = (memoryview(bytes.fromhex(text)) for text in joined[3:])
+    breaks = (positions[1:] != positions[:-1] + sizes[:-1] // 8) | (tags[1:] != tags[:-1])
+    for first, end in pairwise([0, *(np.flatnonzero(breaks) + 1), len(tags)]):
+        names, size = tag_lists[int(tags[first])], int(sizes[first:end].sum())
+        yield int(positions[first]), unpack(names, times[:size], readings[: size * len(names)])
+        times, readings = times[size:], readings[size * len(names) :]
 
 
-def _file(db: Connection, numbers: Numbers, asset: int, position: int, block: Block) -> None:
-    step = max(1, _LARGEST_CHUNK // (len(block.tags) + 1))
-    for start in range(0, len(block.times), step):
-        part = Block(block.tags, *(array[start : start + step] for array in block[1:]))
-        extent = len(part.times), int(part.times.min()), int(part.times.max())
-        db.execute(
-            "INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (asset, position + start, *extent, numbers[block.tags], *pack(part)),
-        )
-    _outline(db, asset, [numbers[tag] for tag in block.tags], block)
+def _file(db: Connection, numbers: Numbers, blocks: list[tuple[int, int, Block]]) -> None:
+    chunks, outlines = [], []
+    for asset, position, (tags, times, values) in blocks:
+        step = max(1, _LARGEST_CHUNK // (len(tags) + 1))
+        for start in range(0, len(times), step):
+            part = Block(tags, times[start : start + step], values[start : start + step])
+            extent = len(part.times), int(part.times.min()), int(part.times.max())
+            chunks.append((None, asset, position + start, *extent, numbers[tags], *pack(part)))
+        outlines += _outline(asset, [numbers[tag] for tag in tags], times, values)
+    bulk.insert(db, "INSERT INTO chunks {}", chunks)
+    bulk.insert(db, _OUTLINE, outlines)
 
 
-def _outline(db: Connection, asset: int, signals: list[int], block: Block) -> None:
+def _outline(
+    asset: int, signals: list[int], times: Times, values: Floats
+) -> list[tuple[int, str, int, float, float]]:
     """Each hour's extremes, which show a signal's course long after its raw rows are gone."""
-    hours = block.times // HOUR
+    hours = times // HOUR
     starts = np.flatnonzero(np.concatenate(([True], hours[1:] != hours[:-1])))
-    lows = np.fmin.reduceat(block.values, starts).tolist()
-    highs = np.fmax.reduceat(block.values, starts).tolist()
-    db.executemany(
-        """INSERT INTO signal_hours VALUES (?, ?, ?, ?, ?)
-        ON CONFLICT (asset, hour, signal)
-        DO UPDATE SET low = min(low, excluded.low), high = max(high, excluded.high)
-        WHERE excluded.low < low OR excluded.high > high""",
-        [
-            (asset, hour, signal, low, high)
-            for hour, *extremes in zip(stamps(hours[starts] * HOUR), lows, highs, strict=True)
-            for signal, low, high in zip(signals, *extremes, strict=True)
-            if low == low  # not NaN
-        ],
-    )
+    lows, highs = (pick.reduceat(values, starts).tolist() for pick in (np.fmin, np.fmax))
+    return [
+        (asset, hour, signal, low, high)
+        for hour, *extremes in zip(stamps(hours[starts] * HOUR), lows, highs, strict=True)
+        for signal, low, high in zip(signals, *extremes, strict=True)
+        if not math.isnan(low)
+    ]
 
 
 def chunks_between(db: Connection, asset: int | None, start: int, end: int) -> list[list[int]]:
@@ -126,8 +122,8 @@ def chunk(db: Connection, tag_lists: TagLists, chunk_id: int) -> Block | None:
 
 
 def recent(db: Connection, asset: int | None) -> list[tuple[int, Block]]:
-    query = "SELECT position, tags, times, readings FROM recent_samples WHERE asset = ?"
-    return list(_joined(db.execute(query, (asset,)).fetchall(), TagLists(db)))
+    found, *joined = db.execute(f"{_RECENT} WHERE asset = ?", (asset,)).fetchone()
+    return list(_runs(TagLists(db), *joined)) if found else []
 
 
 def read(

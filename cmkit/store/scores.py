@@ -1,12 +1,12 @@
 """Scores, as real rows with their time as text, so that plain SQL on them is quick."""
 
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from collections.abc import Iterable
 from sqlite3 import Connection
 
 import numpy as np
 
 from cmkit.contracts.source import Block, Floats, Times
+from cmkit.store import bulk
 from cmkit.store.columns import stamp, stamps, unstamp
 from cmkit.store.names import Numbers
 
@@ -37,15 +37,15 @@ def append(
             small.append((times, scores))
     if assets:
         times, scores = map(np.concatenate, zip(*small, strict=True))
-        rows = zip(stamps(times), assets, scores.tolist(), limits, strict=True)
-        db.executemany("INSERT OR IGNORE INTO recent_scores VALUES (?, ?, ?, ?)", rows)
+        columns = stamps(times), assets, scores.tolist(), limits
+        bulk.insert_columns(db, "INSERT OR IGNORE INTO recent_scores {}", *columns)
 
 
 def _file(
     db: Connection, asset: int, times: list[str], scores: list[float], limits: list[float]
 ) -> None:
-    rows = zip(repeat(asset), times, scores, limits)
-    db.executemany("INSERT OR IGNORE INTO scores VALUES (?, ?, ?, ?)", rows)
+    columns = [asset] * len(times), times, scores, limits
+    bulk.insert_columns(db, "INSERT OR IGNORE INTO scores {}", *columns)
     peaks = _PEAKS.format("scores", "asset = ? AND time BETWEEN ? AND ?")
     db.execute(peaks, (asset, times[0], times[-1]))
 
@@ -59,12 +59,11 @@ def file_recent(db: Connection) -> None:
     db.execute("DELETE FROM recent_scores")
 
 
-def as_block(rows: Sequence[tuple[str, float | None, float | None]]) -> Block:
-    """Rows of (time, score, limit)."""
+def read(db: Connection, asset: int, start: int, end: int) -> Block:
+    """The filed scores of a stretch of time, with their limits."""
+    rows = db.execute(
+        "SELECT time, score, score_limit FROM scores WHERE asset = ? AND time BETWEEN ? AND ?",
+        (asset, stamp(start), stamp(end)),
+    ).fetchall()
     times, *values = zip(*rows, strict=True) if rows else ((), (), ())
     return Block(TAGS, unstamp(times), np.array(values, np.float64).T)
-
-
-def read(db: Connection, asset: int | None, start: int, end: int, table: str = "scores") -> Block:
-    query = f"SELECT time, score, score_limit FROM {table} WHERE asset = ? AND time BETWEEN ? AND ?"
-    return as_block(db.execute(query, (asset, stamp(start), stamp(end))).fetchall())

@@ -19,7 +19,7 @@ from sqlalchemy.dialects.sqlite import insert
 from cmkit.contracts.episode import Episode, Event, Review
 from cmkit.contracts.source import Block
 from cmkit.errors import CmkitError
-from cmkit.store import history, kept, lifecycle, samples, scores
+from cmkit.store import bulk, history, kept, lifecycle, samples, scores
 from cmkit.store import tables as t
 from cmkit.store.batch import AssetStatus, Batch
 from cmkit.store.columns import stamp, stamps
@@ -195,7 +195,9 @@ class Store:
 
     def health(self) -> dict[str, Any] | None:
         with self.reading() as db:
-            return db.scalar(select(t.meta.c.value).filter_by(name="health"))
+            query = select(t.meta.c.value).filter_by(name="health")
+            found: dict[str, Any] | None = db.scalar(query)
+            return found
 
     # Episodes
 
@@ -279,8 +281,7 @@ def _set_meta(db: Connection, name: str, value: object) -> None:
 
 
 def _replace(db: sqlite3.Connection, table: str, rows: list[tuple[Any, ...]]) -> None:
-    if rows:
-        db.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+    bulk.insert(db, f"REPLACE INTO {table} {{}}", rows)
 
 
 def _status_rows(numbers: Numbers, status: dict[str, AssetStatus]) -> list[tuple[Any, ...]]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cmkit.store import samples, scores
 from cmkit.store.names import Numbers
-from cmkit.store.retention import Retention, Sweep, size
+from cmkit.store.retention import Retention
+from cmkit.store.sweep import Sweep, size
 
 RESERVE = 16_000_000  # bytes; on a full disk SQLite cannot even delete
 _SLICE = 0.05  # seconds
@@ -36,9 +37,10 @@ class Upkeep:
         # On a disk that is nearly full the file must stop growing, whatever the cap allows.
         cap = min(int(retention.max_size), max(allocated + free - 2 * RESERVE, allocated))
         target = cap * 9 // 10  # the rest is for the log, and for writes until the next slice
-        waiting = db.execute(
-            "SELECT max((SELECT count(*) FROM recent_scores), (SELECT count(*) FROM recent_samples))"
-        ).fetchone()[0]
+        waiting = max(
+            db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+            for table in ("recent_scores", "recent_samples")
+        )
         due = time.monotonic() - self._filed_at > _FILE_EVERY
         if due or waiting >= min(_FILE_ROWS, cap // 2000):
             self.file_recent(db, numbers)

@@ -41,7 +41,7 @@ Columns = dict[str, tuple[ColumnElement[Any], str]]
 class View(NamedTuple):
     name: str
     about: str
-    query: SelectBase[Any]
+    query: SelectBase
     docs: dict[str, str]
 
     @property
@@ -97,7 +97,7 @@ def _score_history() -> View:
     new = t.recent_scores.c
     replayed = exists().where(t.scores.c.asset == new.asset, t.scores.c.time == new.time)
     recent = select(t.names.c.name, new.time, new.score, new.score_limit)
-    both = union_all(filed.query, recent.where(_asset_is(new.asset), ~replayed))
+    both: SelectBase = union_all(filed.query, recent.where(_asset_is(new.asset), ~replayed))
     return filed._replace(query=both)
 
 

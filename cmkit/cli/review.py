@@ -1,0 +1,255 @@
+"""The maintenance planner's commands. All of them work with or without the daemon."""
+
+import getpass
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cmkit.cli.common import config_argument, note, print_table, printable
+from cmkit.errors import CmkitError
+
+if TYPE_CHECKING:
+    from cmkit.config import Config
+    from cmkit.review.verdicts import Teacher
+    from cmkit.store import Store
+
+KINDS = ("machine", "sensor", "connection")
+VERDICTS = ("confirmed", "false-alarm", "planned-work")
+STATES = (
+    "open",
+    "attention",
+    "unacknowledged",
+    "acknowledged",
+    "recovered",
+    "shelved",
+    "out-of-service",
+    "ended",
+    "closed",
+)
+_TABLE_ROWS = 100
+
+id_argument = click.argument("episode_id", metavar="ID", type=int)
+note_option = click.option("--note", "remark", metavar="TEXT", help="Kept with the action.")
+by_option = click.option("--by", metavar="NAME", help="Who does it.  [default: the OS user]")
+
+
+@click.command()
+@config_argument
+@click.option("--asset", "assets", multiple=True, metavar="NAME", help="* stands for any text.")
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS))
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(STATES),
+    metavar="STATE",
+    help=f"open (not ended), attention (waits to be acknowledged), {', '.join(STATES[2:])}.",
+)
+@click.option("--since", metavar="TIME", help="2026-03-02T06:00 (UTC), or 7d for a week ago.")
+@click.option("--until", metavar="TIME", help="Likewise.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"The newest N.  [default: {_TABLE_ROWS} in a table, else all]",
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "json", "csv"]),
+    default="table",
+    help="JSON and CSV have every column of fault_history. CSV is safe in a spreadsheet.",
+)
+def faults(
+    config_path: Path,
+    since: str | None,
+    until: str | None,
+    limit: int | None,
+    form: str,
+    **choices: tuple[str, ...],
+) -> None:
+    """List the fault history, newest first."""
+    from cmkit.review.faults import Filter, find, parse_moment, plain, write_csv
+
+    start, end = (parse_moment(text) if text else None for text in (since, until))
+    wanted = Filter(choices["assets"], choices["kinds"], choices["states"], start, end)
+    most = limit or (_TABLE_ROWS if form == "table" else None)
+    config, rows = _load(config_path), []
+    if _has_run(config):
+        # Read in full first: a pager would otherwise hold the database's log open.
+        with _open(config) as store, store.reading() as db:
+            rows = list(find(db, wanted, most))
+    if form == "csv":
+        write_csv(click.get_binary_stream("stdout"), rows)
+    elif form == "json":
+        click.echo(json.dumps([row._asdict() for row in rows], default=plain, indent=1))
+    elif rows:
+        _print_faults(rows)
+        if len(rows) == most and not limit:
+            note(f"These are the newest {most}; --limit shows more.")
+    else:
+        click.echo("No faults." if _has_run(config) else "No faults: the daemon has not run yet.")
+
+
+def _print_faults(rows: Iterable[Any]) -> None:
+    from cmkit.times import spell_duration
+
+    print_table(
+        ["ID", "Started (UTC)", "Lasted", "Kind", "State", "Fault", "What"],
+        (
+            [
+                row.id,
+                f"{row.started_at:%Y-%m-%d %H:%M:%S}",
+                spell_duration(row.duration_s) if row.ended_at else "ongoing",
+                row.kind,
+                row.verdict or row.state,
+                row.fault_name or row.mode,
+                row.message,
+            ]
+            for row in rows
+        ),
+    )
+
+
+@click.command()
+@config_argument
+@click.argument("episode_ids", metavar="ID...", type=int, nargs=-1, required=True)
+@note_option
+@by_option
+def ack(config_path: Path, episode_ids: list[int], remark: str | None, by: str | None) -> None:
+    """Acknowledge episodes: someone has seen them."""
+    with _acting(config_path, by) as user:
+        for episode_id in episode_ids:
+            user.actions.store.episode(episode_id)  # a mistyped id stops all, not just the rest
+        _say(*(user.actions.acknowledge(episode_id, remark) for episode_id in episode_ids))
+
+
+@click.command()
+@config_argument
+@id_argument
+@click.option("--until", "--for", metavar="TIME", help="2026-03-02T06:00 (UTC), or 8h from now.")
+@click.option("--release", is_flag=True, help="End the shelving now.")
+@note_option
+@by_option
+def shelve(
+    config_path: Path,
+    episode_id: int,
+    until: str | None,
+    release: bool,
+    remark: str | None,
+    by: str | None,
+) -> None:
+    """Keep an alarm and its repeats quiet until a time.
+
+    They are still recorded. If the fault still stands then, it is announced again.
+    """
+    from cmkit.review.faults import parse_moment
+
+    if release == bool(until):
+        raise click.UsageError("give either --until or --release")
+    with _acting(config_path, by) as user:
+        if until:
+            _say(user.actions.shelve(episode_id, parse_moment(until, ahead=True), remark))
+        else:
+            _say(user.actions.unshelve(episode_id, remark))
+
+
+@click.command()
+@config_argument
+@id_argument
+@click.option("--verdict", type=click.Choice(VERDICTS), required=True)
+@click.option("--name", "fault_name", metavar="NAME", help="What the fault was. Also teaches it.")
+@click.option("--work-order", metavar="NUMBER", help="From your maintenance system.")
+@click.option("--learn", is_flag=True, help="Learn this false alarm's behaviour as healthy.")
+@note_option
+@by_option
+def close(
+    config_path: Path, episode_id: int, remark: str | None, by: str | None, **finding: Any
+) -> None:
+    """Close an episode with a verdict."""
+    with _acting(config_path, by) as user:
+        _say(*user.close(episode_id, note=remark, **finding))
+
+
+@click.command()
+@config_argument
+@click.argument("asset")
+@click.argument("direction", type=click.Choice(["out", "in"]))
+@note_option
+@by_option
+def service(
+    config_path: Path, asset: str, direction: str, remark: str | None, by: str | None
+) -> None:
+    """Take an asset out of service, or put it back in.
+
+    While it is out, its episodes are recorded but not announced.
+    """
+    with _acting(config_path, by) as user:
+        out, back = user.actions.take_out_of_service, user.actions.return_to_service
+        _say((out if direction == "out" else back)(asset, remark))
+
+
+@click.command()
+@config_argument
+@click.option(
+    "--http",
+    metavar="HOST:PORT",
+    help="Where to listen. Any address but loopback needs `password` in the config.  "
+    "[default: the config's http, else 127.0.0.1:8765]",
+)
+def review(config_path: Path, http: str | None) -> None:
+    """Serve the review page without the daemon."""
+    from cmkit.review.server import serve
+
+    config = _load(config_path)
+    with _open(config) as store:
+        address = http or config.http or "127.0.0.1:8765"
+        server = serve(store, address, config.password, config=lambda: config)
+        click.echo(f"The review page is at {server.url} (Ctrl-C stops it)")
+        server.wait()
+
+
+def _load(path: Path) -> "Config":
+    from cmkit.config import load_config
+
+    return load_config(path)
+
+
+def _has_run(config: "Config") -> bool:
+    return (config.state / "cmkit.db").exists()
+
+
+def _open(config: "Config") -> "Store":
+    from cmkit.store import Store
+
+    return Store(config.state, config.box)
+
+
+@contextmanager
+def _acting(config_path: Path, by: str | None) -> Iterator["Teacher"]:
+    from cmkit.review.verdicts import Teacher
+    from cmkit.store import Actions
+
+    config = _load(config_path)
+    if not _has_run(config):
+        raise CmkitError(f"{config.state} has no history yet; `cmkit run` makes it")
+    with _open(config) as store:
+        yield Teacher(Actions(store, by or _os_user()), config)
+
+
+def _os_user() -> str:
+    """The person, also behind `sudo -u cmkit`."""
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}"
+
+
+def _say(*sentences: str) -> None:
+    for sentence in sentences:
+        click.echo(printable(sentence))

@@ -1,0 +1,1 @@
+"""What a maintenance planner sees and does: the fault list, the page and the report."""

@@ -1,0 +1,82 @@
+"""A PostgreSQL server of the test's own, on loopback."""
+
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support.common import free_port, wait_for
+
+PASSWORD = "tiger-lily"
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.programs, self.data, self.port = programs, folder / "data", free_port()
+        self.process = None
+        self._numbers = itertools.count()
+        self._as_user = {"cwd": folder}
+        (folder / "password").write_text(PASSWORD)
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            shutil.chown(folder, "postgres")
+            self._as_user["user"] = "postgres"
+        options = ["-U", "cmkit", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8", "-N"]
+        command = [programs / "initdb", *options, "--no-locale", self.data]
+        subprocess.run(command, check=True, capture_output=True, **self._as_user)
+
+    def start(self):
+        options = ["-D", self.data, "-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-F"]
+        self.process = subprocess.Popen(
+            [self.programs / "postgres", *options, "-c", "timezone=Asia/Kolkata"],
+            stderr=subprocess.DEVNULL,
+            **self._as_user,
+        )
+        ready = [self.programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        wait_for(lambda: subprocess.run(ready).returncode == 0)
+
+    def stop(self):
+        """Cuts off its clients."""
+        if self.process:
+            self.process.send_signal(signal.SIGINT)
+            self.process.wait(60)
+            self.process = None
+
+    def url(self, database="postgres"):
+        return f"postgresql://cmkit:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """-> its URL"""
+        name = f"test{next(self._numbers)}"
+        query(self.url(), f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+def query(url, statement):
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def postgres_server():
+    pytest.importorskip("psycopg")
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
+    )
+    if not found:
+        pytest.skip("PostgreSQL is not installed")
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own is closed to other users
+        server = Postgres(Path(found).resolve().parent, Path(folder))
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
