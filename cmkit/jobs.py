@@ -5,15 +5,20 @@ import multiprocessing
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from threading import Lock
 from typing import Any, TypeVar
 
 from cmkit.errors import CmkitError
+from cmkit.registry import Registry
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CONNECT_SECONDS = 10
 log = logging.getLogger(__name__)
+_loading = Lock()
 
 
 def run_jobs(
@@ -28,11 +33,21 @@ def run_jobs(
     a Dask worker is lost, and in another folder, so give it absolute paths.
     """
     work = list(items)
+    if not scheduler and min(jobs, len(work)) <= 1:
+        return map(function, work)
+    remote = partial(_with_plugins, tuple(Registry.installed().files), function)
     if scheduler:
-        return _on_cluster(function, work, scheduler)
-    if min(jobs, len(work)) > 1:
-        return _on_processes(function, work, min(jobs, len(work)))
-    return map(function, work)
+        return _on_cluster(remote, work, scheduler)
+    return _on_processes(remote, work, min(jobs, len(work)))
+
+
+def _with_plugins(files: Iterable[Path], function: Callable[[Item], Result], item: Item) -> Result:
+    """A worker needs the one-file plugins that the caller has loaded."""
+    with _loading:
+        for path in files:
+            if path not in Registry.installed().files:
+                Registry.installed().add_file(path)
+    return function(item)
 
 
 def _on_processes(

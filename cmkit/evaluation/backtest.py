@@ -1,0 +1,190 @@
+"""Runs detectors over recordings on the live code path, and grades each."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from itertools import pairwise
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cmkit.api import DEFAULT_LEARN, Data
+from cmkit.contracts.episode import Episode
+from cmkit.contracts.source import Times
+from cmkit.engine.model import Model
+from cmkit.engine.settings import Settings
+from cmkit.engine.training import with_plugins
+from cmkit.errors import CmkitError, blamed_on
+from cmkit.evaluation import baselines
+from cmkit.evaluation.grading import Conduct, Exam, Grade
+from cmkit.evaluation.truth import Fault, labelled_spans, spans
+from cmkit.files import ReadOptions, Table, frame_table, open_table
+from cmkit.jobs import run_jobs
+from cmkit.model_file import load_model
+from cmkit.replay import Progress, Replay, no_progress
+from cmkit.times import SECOND, parse_duration
+from cmkit.validation import validate
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Data, and what is known to have gone wrong in it."""
+
+    data: Data
+    """A path or a DataFrame."""
+    faults: str | Sequence[Fault] = ()
+    """The name of a label column, which no detector sees, or each fault's first and last time."""
+    learn: int | str | datetime = DEFAULT_LEARN
+    """The healthy start, as in `scan`. A trained model judges that part too."""
+    name: str = ""
+
+
+class Run(NamedTuple):
+    """One detector on one recording."""
+
+    recording: str
+    detector: str
+    grade: Grade
+    episodes: Sequence[Episode] = ()
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    runs: list[Run] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a user should know: rows that were lost, and faults that were not graded."""
+
+    @property
+    def totals(self) -> dict[str, Grade]:
+        """Each detector over all recordings, then the baselines."""
+        totals: dict[str, Grade] = {}
+        for run in sorted(self.runs, key=lambda run: run.detector in baselines.NAMES):
+            totals[run.detector] = totals.get(run.detector, Grade()) + run.grade
+        return totals
+
+
+def evaluate(
+    recordings: Sequence[Recording],
+    detectors: Mapping[str, Mapping[str, Any]] | None = None,
+    *,
+    early: str | None = None,
+    reading: ReadOptions | None = None,
+    jobs: int = 1,
+    scheduler: str | None = None,
+    progress: Progress = no_progress,
+) -> Evaluation:
+    """Grade each detector, and the trivial baselines, on each recording.
+
+    `detectors` maps a name to an asset's keys in a config, such as `{"detector": "pca"}`. With the
+    key `model`, a path or a `Model`, nothing is learned. `early`, such as "2h", is how long before
+    a fault an alarm counts as a warning of it.
+    """
+    try:
+        margin = round(min(parse_duration(early), 3e9) * SECOND) if early else 0
+    except ValueError as error:
+        raise CmkitError(f"early: {error}") from None
+    entrants = [_entrant(name, dict(keys)) for name, keys in (detectors or {"default": {}}).items()]
+    if (jobs > 1 or scheduler) and any(isinstance(e.model, Model) for e in entrants):
+        raise CmkitError("other processes need a model as a file: save it, and give its path")
+    trials = [
+        _Trial(_portable(recording, number), entrant, reading or ReadOptions(), margin, place == 0)
+        for number, recording in enumerate(recordings, 1)
+        for place, entrant in enumerate(entrants)
+    ]
+    runs, notes = [], []
+    for done, part in enumerate(run_jobs(_Trial.run, trials, jobs, scheduler), 1):
+        runs += part.runs
+        notes += part.notes
+        progress(done / len(trials))
+    return Evaluation(runs, list(dict.fromkeys(notes)))
+
+
+class _Entrant(NamedTuple):
+    name: str
+    settings: Settings
+    model: Model | Path | None
+
+
+def _entrant(name: str, keys: dict[str, Any]) -> _Entrant:
+    if name in baselines.NAMES:
+        raise CmkitError(f"{name!r} is the name of a baseline; choose another")
+    model = keys.pop("model", None)
+    settings = validate(Settings, keys)
+    if model is None:
+        with_plugins(settings.learning)
+    elif not isinstance(model, Model):
+        model = Path(model).absolute()
+    return _Entrant(name, settings, model)
+
+
+def _portable(recording: Recording, number: int) -> Recording:
+    """With a name, and a path that holds in a worker's folder too."""
+    if isinstance(data := recording.data, str | PathLike):
+        return replace(recording, data=Path(data).absolute(), name=recording.name or str(data))
+    return replace(recording, name=recording.name or f"recording {number}")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    recording: Recording
+    entrant: _Entrant
+    reading: ReadOptions
+    early: int
+    with_baselines: bool
+
+    def run(self) -> Evaluation:
+        name, faults = self.recording.name, self.recording.faults
+        place = self.recording.data if isinstance(self.recording.data, Path) else name
+        with blamed_on(place):
+            if isinstance(faults, str):
+                seen = tuple(column for column in self.reading.ignore if column != faults)
+                known = labelled_spans(self._open(seen), faults)
+                table = self._open((*seen, faults))
+            else:
+                table = self._open(self.reading.ignore)
+                known = spans(faults, table.zone)
+            replay = self._replay(table)
+
+        def row_times() -> Iterator[Times]:
+            return (block.times for block in table.blocks(table.signals[:1]))
+
+        end = max(int(times[-1]) for times in row_times() if len(times))
+        exam = Exam(known, _judged_from(replay), end, replay.monitor.period, self.early)
+        conduct = Conduct(replay.states, baselines.episode_spans(replay.episodes))
+        grade = exam.grade(conduct, row_times())
+        runs = [Run(name, self.entrant.name, grade, replay.episodes)]
+        if self.with_baselines:
+            trivial = baselines.baselines(replay, exam.start).items()
+            runs += [Run(name, kind, exam.grade(done, row_times())) for kind, done in trivial]
+
+        notes = replay.notes
+        if learned := sum(replay.states[0][0] <= b and a < exam.start for a, b in known):
+            notes.append(f"{learned} of its faults began in the part that was learned as healthy")
+        if ungraded := len(known) - grade.faults:
+            notes.append(f"{ungraded} of its faults lie outside the judged time and are not graded")
+        return Evaluation(runs, [f"{name}: {note}" for note in notes])
+
+    def _open(self, ignore: tuple[str, ...]) -> Table:
+        data, reading = self.recording.data, self.reading.model_copy(update={"ignore": ignore})
+        return open_table(data, reading) if isinstance(data, Path) else frame_table(data, reading)
+
+    def _replay(self, table: Table) -> Replay:
+        name, (_, settings, model) = self.recording.name, self.entrant
+        if model is None:
+            replay = Replay.scanning(name, table, self.recording.learn, settings)
+        else:
+            model = model if isinstance(model, Model) else load_model(model)
+            if self.recording.faults in model.signals:
+                raise CmkitError(
+                    f"the model learned the label {self.recording.faults!r} as a signal; "
+                    "train it again with --ignore"
+                )
+            replay = Replay.scoring(name, table, model, settings)
+        deque(replay, 0)
+        return replay
+
+
+def _judged_from(replay: Replay) -> int:
+    after_learning = [time for (_, was), (time, _) in pairwise(replay.states) if was == "learning"]
+    return after_learning[-1] if after_learning else replay.states[0][0]

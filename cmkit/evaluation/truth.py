@@ -1,0 +1,101 @@
+"""Known faults, from a label column, a list of events or NAB's labels."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from datetime import datetime, tzinfo
+from pathlib import Path
+
+import numpy as np
+
+from cmkit.engine.streaks import fill_forward
+from cmkit.errors import CmkitError, suggestion
+from cmkit.files import Table, nab_windows
+from cmkit.times import to_ns
+
+Moment = int | str | datetime
+"""Nanoseconds since 1970 UTC, ISO 8601 text or a datetime."""
+Fault = tuple[Moment, Moment]
+"""Its first and its last moment."""
+Span = tuple[int, int]
+_LATEST = 2**63 - 2
+
+
+def labelled_spans(table: Table, column: str) -> list[Span]:
+    """The stretches of rows in which `column` is not zero. An empty cell continues the last one."""
+    if column not in table.signals:
+        raise CmkitError(
+            f"it has no label column {column!r} of numbers (0 for healthy)"
+            + suggestion(column, table.signals)
+        )
+    edges: list[int] = []
+    for _, times, values in table.blocks([column]):
+        before = bool(len(edges) % 2)
+        faulty = fill_forward(values[:, 0] != 0, ~np.isnan(values[:, 0]), before)
+        edges += times[np.diff(faulty, prepend=before)].tolist()
+    ends = [*(edge - 1 for edge in edges[1::2]), _LATEST]
+    return list(zip(edges[::2], ends, strict=False))
+
+
+def spans(faults: Iterable[Fault], zone: tzinfo) -> list[Span]:
+    """In time order. `zone` is for moments that name none."""
+    found = []
+    for first, last in faults:
+        found.append((_nanoseconds(first, zone), _nanoseconds(last, zone)))
+        if found[-1][1] < found[-1][0]:
+            raise CmkitError(f"the fault that starts at {first} ends before that, at {last}")
+    return sorted(set(found))
+
+
+def _nanoseconds(moment: Moment, zone: tzinfo) -> int:
+    if isinstance(moment, str):
+        moment = _parse(moment)
+    if isinstance(moment, datetime):
+        moment = to_ns(moment.replace(tzinfo=moment.tzinfo or zone))
+    return min(max(int(moment), 0), _LATEST)
+
+
+def _parse(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise CmkitError(f"{text!r} is not a time such as 2024-03-01T12:00") from None
+
+
+def read_events(path: Path, files: Sequence[str]) -> tuple[list[list[Fault]], list[str]]:
+    """A CSV of `start`, and optionally `end` and `file` -> each file's faults, and notes."""
+    faults: list[list[Fault]] = [[] for _ in files]
+    by_name: dict[str, list[list[Fault]]] = {"": faults}
+    for file, own in zip(files, faults, strict=True):
+        parts = Path(file).parts
+        for name in {file, *("/".join(parts[i:]) for i in range(len(parts)))}:
+            by_name.setdefault(name, []).append(own)
+    strangers = []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+        rows = csv.DictReader(stream, restval="", skipinitialspace=True)
+        try:
+            columns = rows.fieldnames or []
+            if "start" not in columns:
+                raise CmkitError("the first line must name the columns, as in: start,end,file")
+            for row in rows:
+                name = row.get("file", "").strip()
+                fault = _parse(row["start"]), _parse(row.get("end") or row["start"])
+                if name and len(by_name.get(name, ())) > 1:
+                    raise CmkitError(f"{name!r} fits several files; add its folder")
+                if name not in by_name:
+                    strangers.append(name)
+                for own in by_name.get(name, ()):
+                    own.append(fault)
+        except (CmkitError, csv.Error) as error:
+            raise CmkitError(f"{path}, line {max(1, rows.line_num)}: {error}") from None
+    if not strangers:
+        return faults, []
+    return faults, [f"{path}: left out {len(strangers)} of other files, such as {strangers[0]!r}"]
+
+
+def nab_faults(checkout: Path, files: Sequence[str]) -> list[list[Fault]]:
+    windows = nab_windows(checkout)
+    names = ["/".join(Path(file).absolute().parts[-2:]) for file in files]
+    for file, name in zip(files, names, strict=True):
+        if name not in windows:
+            raise CmkitError(f"{file}: NAB has no series {name!r}{suggestion(name, windows)}")
+    return [list(windows[name]) for name in names]
