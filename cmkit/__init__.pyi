@@ -2,6 +2,7 @@ from .api import Result as Result
 from .api import Stream as Stream
 from .api import scan as scan
 from .api import score as score
+from .api import teach as teach
 from .api import train as train
 from .contracts.detector import AdaptiveDetector as AdaptiveDetector
 from .contracts.detector import Detector as Detector

@@ -19,7 +19,7 @@ from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.settings import Settings
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, frame_table, open_table
-from cmkit.replay import Progress, Replay, no_progress, train_on
+from cmkit.replay import Progress, Replay, no_progress, teach_from, train_on
 from cmkit.validation import validate
 
 if TYPE_CHECKING:
@@ -102,6 +102,11 @@ def train(
 
     known = {name: tables(data) for name, data in (faults or {}).items()}
     return train_on(tables(healthy), checked, known, progress)
+
+
+def teach(model: Model, mode: str, *recordings: Data, reading: ReadOptions | None = None) -> Model:
+    """A copy of `model` that also knows the fault `mode`, from recordings of it."""
+    return teach_from(model, mode, (_open(data, reading) for data in recordings))[0]
 
 
 def score(

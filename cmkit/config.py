@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, PrivateAttr, field_validator
 
 from cmkit.contracts.episode import Event, EventType, Kind, stable_id
-from cmkit.contracts.plugin import ConfigPath, Options
+from cmkit.contracts.plugin import ConfigPath, Options, Seconds
 from cmkit.engine.settings import Choice, Settings
 from cmkit.errors import CmkitError, blamed_on, suggestion
 from cmkit.registry import PluginKind, Registry
-from cmkit.secrets import from_environment, map_texts
+from cmkit.secrets import describe, from_environment, map_texts
 from cmkit.store.retention import Retention
 from cmkit.validation import validate
 
@@ -28,6 +28,8 @@ class AssetConfig(Settings):
     """The name of the source that has its signals."""
     model: ConfigPath | None = None
     """A file from `cmkit train`, to start from instead of learning."""
+    silence: Annotated[Seconds, Field(gt=0)] | None = None
+    """How long without data is a fault. Default: 20 s or five periods; 15 min for a waveform."""
     library: str | None = None
     """Assets with the same library share their taught fault modes."""
 
@@ -153,7 +155,7 @@ class Config(Options):
             except CmkitError:
                 raise
             except Exception as error:
-                raise CmkitError(f"{type(error).__name__}: {error}") from error
+                raise CmkitError(describe(error)) from error
 
 
 def file_name(name: str) -> str:

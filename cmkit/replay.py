@@ -9,7 +9,7 @@ import numpy as np
 
 from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block
-from cmkit.engine import training
+from cmkit.engine import teaching, training
 from cmkit.engine.align import estimate_period
 from cmkit.engine.model import Model
 from cmkit.engine.monitor import Monitor
@@ -126,8 +126,26 @@ def train_on(
     healthy: Recordings, settings: Settings, faults: Mapping[str, Recordings], progress: Progress
 ) -> Model:
     lesson = lesson_from(healthy, settings)
+    faults = {teaching.checked_name(name): list(tables) for name, tables in faults.items()}
     known = {name: lesson_from(tables, settings, lesson).runs for name, tables in faults.items()}
-    return training.train(replace(lesson, faults=known), progress)
+    model = training.train(replace(lesson, faults=known), progress)
+    for name, tables in faults.items():
+        model, _ = teach_from(model, name, tables)
+    return model
+
+
+def teach_from(model: Model, mode: str, recordings: Recordings) -> tuple[Model, list[str]]:
+    """-> the model with each recording as a case of `mode`, and what a user should know."""
+    notes = []
+    for name, table in recordings:
+        with blamed_on(name):
+            scoring = Replay.scoring(name, table, model, Settings()).monitor
+            lesson = lesson_from([(name, table)], scoring.settings, scoring.lesson())
+            began = int(next(table.blocks()).times[0])
+            case, doubts = teaching.study(model, mode, lesson, began)
+            model = teaching.with_cases(model, [case])
+        notes += [f"{name}: {text}" for text in (*table.warnings, *doubts)]
+    return model, notes
 
 
 def lesson_from(

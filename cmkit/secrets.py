@@ -39,6 +39,12 @@ def redact(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1***@", text)
 
 
+def describe(error: BaseException) -> str:
+    """A plugin's error as one line that is safe to log and to store."""
+    plain = isinstance(error, CmkitError | OSError) and str(error)
+    return redact(" ".join((plain or f"{type(error).__name__}: {error}").split()))[:500]
+
+
 def map_texts(given: Any, change: Callable[[str], str]) -> Any:
     if isinstance(given, dict):
         return {key: map_texts(value, change) for key, value in given.items()}

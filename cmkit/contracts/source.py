@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -108,9 +108,9 @@ class SourceContext:
 class Source(Plugin, ABC):
     """On any error the host calls `close`, waits, and calls `open` again on the same object."""
 
-    live: ClassVar[bool] = True
+    live: bool = True
     """False for recordings: their times are not checked against the clock, silence is no fault,
-    and a `CmkitError` ends the source instead of being retried."""
+    and an error ends the source instead of being retried."""
 
     def __init__(self, config: Options | None = None, context: SourceContext | None = None) -> None:
         super().__init__(config)

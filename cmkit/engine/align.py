@@ -90,6 +90,11 @@ class Aligner(Remembers):
         self.good_cells = np.array([[3 * _NEVER], [2 * _NEVER], [_NEVER]]).repeat(len(holds), 1)
         """(3, q): where each signal last had values, which tells its own rate."""
 
+    @property
+    def too_late(self) -> int | None:
+        """A time before which no sample can be used any more."""
+        return self.newest and self.newest - round((self.patience + 1) * self.period)
+
     def push(self, times: Times, values: Floats) -> list[Rows]:
         """times (n,), values (n, q) in order of arrival -> the rows that are now settled."""
         cells = self._cells(times)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -89,7 +90,7 @@ class Model:
     load_sample: Callable[[], Sequence[Floats]]
     """Gives the healthy runs of the modelled signals in their own units. It may read a file."""
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Names the baseline: teaching a mode or moving the sensitivity does not change it."""
         text = self.about.model_dump_json(exclude={"limit": True, "learning": {"sensitivity"}})
@@ -117,6 +118,8 @@ class Model:
         return Healthy(runs, self.about.period, context, self.about.learning.seed)
 
     def with_sensitivity(self, sensitivity: float) -> Self:
+        if sensitivity == self.about.learning.sensitivity:
+            return self
         learning = self.about.learning.model_copy(update={"sensitivity": sensitivity})
         limit = self.limit * (self.about.learning.sensitivity / sensitivity)
         about = self.about.model_copy(update={"learning": learning, "limit": limit})

@@ -97,6 +97,15 @@ class Monitor(Remembers):
         )
 
     @property
+    def seconds_to_learn(self) -> float:
+        return self.rows_to_learn * self.period
+
+    @property
+    def backlog_size(self) -> int:
+        """In values, counting each block's own weight too."""
+        return sum(rows.values.size + 50 for rows in self.backlog)
+
+    @property
     def ready_to_train(self) -> bool:
         return not self.judge and not self.rows_to_learn
 
@@ -134,6 +143,13 @@ class Monitor(Remembers):
         update.changes = self.episodes.take_changes()
         return update
 
+    def drop_backlog(self) -> int:
+        """Give up the rows that were held back, which leaves a gap. Returns how many."""
+        count = sum(len(rows.times) for rows in self.backlog)
+        self.backlog.clear()
+        self._end_run()
+        return count
+
     def lesson(self) -> Lesson:
         sample = self.sample
         return Lesson(
@@ -156,7 +172,9 @@ class Monitor(Remembers):
         if "sensitivity" in self.settings.model_fields_set:
             model = model.with_sensitivity(self.settings.sensitivity)
         if model.about.learning.adapt:
-            model = replace(model, fitted=deepcopy(model.fitted))  # the caller's stays as it is
+            # The caller's model stays as it is, and teaching a mode forgets nothing.
+            current = self.model if self.model and self.model.id == model.id else model
+            model = replace(model, fitted=deepcopy(current.fitted))
         self.layout.units = model.about.units | self.layout.units
         self.judge = Judge(model, self.layout, self.tail)
         self.sensors.follow(model)

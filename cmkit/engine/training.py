@@ -72,7 +72,7 @@ def train(lesson: Lesson, progress: Callable[[float], None] = lambda done: None)
     apart = healthy.windows(shape._replace(stride=shape.window))
     spreads = [windows.view.std(axis=1) * spread for windows in apart] or [spread[None]]
     window_spread = np.median(np.concatenate(spreads), axis=0)
-    modes = ModeLibrary.empty(healthy, shape)
+    modes = ModeLibrary(shape)
     return Model(about, centre, spread, window_spread, fitted, modes, lambda: sample)
 
 

@@ -1,0 +1,186 @@
+"""One source with its assets: takes what was read, and puts it through their pipelines."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from cmkit.config import Config
+from cmkit.contracts.source import Block, Floats, Times
+from cmkit.daemon.asset import Asset
+from cmkit.daemon.feed import Feed
+from cmkit.daemon.ledger import Ledger
+from cmkit.daemon.routing import Router
+from cmkit.daemon.system import HangGuard, HungError
+from cmkit.daemon.trainer import Trainer
+from cmkit.daemon.watchman import HUNG_SECONDS, Watchman, stuck_for
+from cmkit.errors import suggestion
+from cmkit.secrets import describe
+from cmkit.store import AssetStatus
+from cmkit.times import SECOND, to_datetime
+
+log = logging.getLogger(__name__)
+
+MOST_HELD_VALUES = 4_000_000
+"""What may wait for an asset's model. A live source's rows are given up beyond that."""
+_MOST_STUCK_THREADS = 5
+_PAUSE_AFTER_ERROR, _PAUSE_AFTER_HANG = 30.0, 600.0
+
+
+class Line:
+    def __init__(
+        self, name: str, config: Config, ledger: Ledger, guard: HangGuard, wake: Callable[[], None]
+    ) -> None:
+        self.name, self._ledger, self._guard = name, ledger, guard
+        self.context = config.source_context(name)
+        self._new_feed = lambda: Feed(config.create_source(name, self.context), wake)
+        self.feed = self._new_feed()
+        self.assets = {
+            asset: Asset(asset, own, ledger, self.context.units)
+            for asset, own in config.assets_of(name).items()
+        }
+        self.watchman = Watchman(name, self.assets, ledger)
+        self.ended = False
+        self._router: Router | None = None
+        self._waiting: dict[str, Asset] = {}
+        self._paused_until: dict[str, float] = {}
+        self._stuck: list[Feed] = []
+        self._units_known = 0
+        self._tags_seen: set[tuple[str, ...]] = set()
+
+    @property
+    def done(self) -> bool:
+        return self.ended and not self._waiting
+
+    @property
+    def failure(self) -> str:
+        """Why a run that has ended was no success, if it was not."""
+        if self.feed.error:
+            return f"source {self.name}: {self.feed.error}"
+        sent = {tag for tags in self._tags_seen for tag in tags}
+        for name, asset in self.assets.items():
+            if asset.failed:
+                return f"{name}: {asset.note}"
+            if sent and (absent := [tag for tag in asset.tags if tag not in sent]):
+                return f"{name}: {self.name} has no tag {absent[0]!r}{suggestion(absent[0], sent)}"
+        return ""
+
+    def status(self, name: str) -> AssetStatus:
+        status = self.assets[name].status()
+        return replace(status, state="no-data") if name in self.watchman.blind else status
+
+    def start(self, given: Mapping[str, str]) -> None:
+        """given: the shelved copy of each asset's `model`, for those that have one."""
+        for name, asset in self.assets.items():
+            asset.restore(given.get(name))
+            self._guarded(asset, 10**6, asset.replay)
+        self.offer_models(self._ledger.store.active_models())
+        learning = [a for a in self.assets.values() if a.monitor and not a.monitor.model]
+        self.context.history = max(
+            (a.monitor.seconds_to_learn for a in learning if a.monitor), default=0
+        )
+        self._tell_progress()
+        self.feed.thread.start()
+
+    def step(self, trainer: Trainer) -> None:
+        live = self.feed.source.live
+        # A recording can simply wait.
+        if not self.ended and (live or not (self._waiting or self._ledger.error)):
+            finished = self.feed.finished
+            blocks, receipts = self.feed.take()
+            self._deal(blocks, live)
+            self._ledger.receipts += receipts
+            if finished:
+                self._finish()
+        for asset in list(self._waiting.values()):
+            self._guarded(asset, 10**6, asset.train, trainer)
+
+    def look(self) -> None:
+        """The slower duties, about once a second."""
+        self._tell_progress()
+        for asset in self._waiting.values():
+            monitor = asset.monitor
+            if monitor and self.feed.source.live and monitor.backlog_size > MOST_HELD_VALUES:
+                asset.dropped["training"] += monitor.drop_backlog()
+                log.warning("%s: training is slow, so some rows are not judged", asset.name)
+        if self.ended or not self.feed.source.live:
+            return
+        self.watchman.look(self.feed)
+        self._stuck = [feed for feed in self._stuck if feed.thread.is_alive()]
+        if stuck_for(self.feed) > 2 * HUNG_SECONDS and len(self._stuck) < _MOST_STUCK_THREADS:
+            log.warning("%s: the source hangs; starting another in its place", self.name)
+            self.feed.stop()
+            self._stuck.append(self.feed)
+            self.feed = self._new_feed()
+            self.feed.thread.start()
+
+    def offer_models(self, active: Mapping[str, str]) -> None:
+        for name, asset in self.assets.items():
+            if active.get(name) != asset.model_file:
+                self._guarded(asset, 10**6, asset.offer, active.get(name))
+
+    def _deal(self, blocks: list[Block], live: bool) -> None:
+        if not blocks:
+            return
+        if not live:
+            self._tags_seen.update(block.tags for block in blocks)
+        if self._router is None:
+            tags = tuple(dict.fromkeys(tag for block in blocks for tag in block.tags))
+            for asset in self.assets.values():
+                if not asset.signals:
+                    self._guarded(asset, 0, asset.adopt_signals, tags)
+            self._router = Router({name: asset.tags for name, asset in self.assets.items()})
+        if len(self.context.units) != self._units_known:
+            self._units_known = len(self.context.units)
+            for asset in self.assets.values():
+                asset.learn_units()
+        for name, times, values in self._router.deal(blocks, sort=live):
+            asset = self.assets[name]
+            if live:
+                times, values = self.watchman.plausible(asset, times, values)
+            if self._paused_until.get(name, 0) > time.monotonic():
+                asset.dropped["detector"] += len(times)
+            elif len(times):
+                self._guarded(asset, len(times), self._take, asset, times, values)
+
+    def _take(self, asset: Asset, times: Times, values: Floats) -> None:
+        newest = asset.newest
+        is_news = newest is None or times.max() > newest
+        if is_news:
+            self.watchman.wake(asset.name)
+        asset.take(times, values)
+        if is_news:
+            self.watchman.hear(asset.name, int(times[-1] - times[0]) / SECOND)
+
+    def _finish(self) -> None:
+        self.ended = True
+        if self.feed.exhausted:
+            for asset in self.assets.values():
+                self._guarded(asset, 10**6, asset.finish)
+            log.info("%s: the source has ended", self.name)
+
+    def _guarded(self, asset: Asset, rows: int, work: Callable[..., None], *args: object) -> None:
+        """A detector that throws or hangs blinds its own asset for a while, and that is said."""
+        try:
+            self._guard.allow(HUNG_SECONDS + rows / 1000)
+            try:
+                work(*args)
+            finally:
+                self._guard.allow(None)
+        except (Exception, SystemExit, HungError) as error:
+            pause = _PAUSE_AFTER_HANG if isinstance(error, HungError) else _PAUSE_AFTER_ERROR
+            self._paused_until[asset.name] = time.monotonic() + pause
+            log.error("%s: %s", asset.name, describe(error), exc_info=True)
+            asset.break_off(describe(error))
+            self.watchman.detector_failed(asset.name, describe(error))
+        if asset.waiting:
+            self._waiting[asset.name] = asset
+        else:
+            self._waiting.pop(asset.name, None)
+
+    def _tell_progress(self) -> None:
+        floors = [asset.floor for asset in self.assets.values()]
+        known = [floor for floor in floors if floor is not None]
+        # For a new asset a recording starts over; a device need not repeat its history for all.
+        if known and (self.feed.source.live or len(known) == len(floors)):
+            self.context.since = to_datetime(min(known))

@@ -1,0 +1,57 @@
+"""Trains models one at a time, away from the scoring path."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from cmkit.baselines import adopt_library
+from cmkit.config import Config
+from cmkit.engine.training import Lesson, train
+from cmkit.errors import CmkitError
+from cmkit.model_shelf import register
+from cmkit.store import Store
+
+log = logging.getLogger(__name__)
+
+_PATIENCE = 600.0
+"""Seconds after which a training that has not ended stops holding up the others."""
+
+
+class Trainer:
+    def __init__(self, store: Store, config: Config, wake: Callable[[], None]) -> None:
+        self.config = config
+        self._store, self._wake = store, wake
+        self._latest: Future[str] | None = None
+        self._started = 0.0
+
+    @property
+    def free(self) -> bool:
+        latest = self._latest
+        return latest is None or latest.done() or time.monotonic() - self._started > _PATIENCE
+
+    def start(self, asset: str, lesson: Lesson) -> Future[str]:
+        """The future gives the file of the asset's new, active model."""
+        self._latest = future = Future[str]()
+        self._started = time.monotonic()
+
+        def work() -> None:
+            try:
+                future.set_result(self._train(asset, lesson))
+            except BaseException as error:
+                future.set_exception(error)
+            self._wake()
+
+        threading.Thread(target=work, name=f"training {asset}", daemon=True).start()
+        return future
+
+    def _train(self, asset: str, lesson: Lesson) -> str:
+        model = train(lesson)
+        while True:
+            try:
+                taught = adopt_library(self.config, self._store, asset, model)
+                return register(self._store, asset, taught, origin="learned")
+            except (CmkitError, OSError) as error:
+                log.warning("%s: cannot keep its model yet: %s", asset, error)
+                time.sleep(2)

@@ -1,0 +1,40 @@
+"""The model files in a state folder. A file never changes: its name comes from its content."""
+
+import hashlib
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from cmkit.engine.model import Model
+from cmkit.model_file import load_model, pack_model, save_model
+from cmkit.store import Store
+
+_loaded: WeakValueDictionary[Path, Model] = WeakValueDictionary()
+
+
+def shelf_name(packed: bytes) -> str:
+    return f"{hashlib.blake2b(packed, digest_size=10).hexdigest()}.cmk"
+
+
+def put_on_shelf(store: Store, packed: bytes) -> str:
+    path = store.folder / "models" / shelf_name(packed)
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        save_model(packed, path)
+    return path.name
+
+
+def from_shelf(store: Store, file: str) -> Model:
+    """Assets that use the same file share one model in memory."""
+    path = store.folder / "models" / file
+    return _loaded.get(path) or _loaded.setdefault(path, load_model(path, lean=True))
+
+
+def register(
+    store: Store, asset: str, model: Model | str, role: str = "active", origin: str = ""
+) -> str:
+    """Record a model, or a file already on the shelf, as one of the asset's. Returns the file."""
+    file = model if isinstance(model, str) else put_on_shelf(store, pack_model(model))
+    model = from_shelf(store, model) if isinstance(model, str) else model
+    summary = {"summary": model.about.summary(), "limit": model.limit, "modes": model.modes.names}
+    store.add_model(asset, model.id, file, summary | {"origin": origin}, role)
+    return file
