@@ -123,7 +123,7 @@ def _print_faults(rows: Iterable[Any]) -> None:
 @by_option
 def ack(config_path: Path, episode_ids: list[int], remark: str | None, by: str | None) -> None:
     """Acknowledge episodes: someone has seen them."""
-    with _acting(config_path, by) as user:
+    with acting(config_path, by) as user:
         for episode_id in episode_ids:
             user.actions.store.episode(episode_id)  # a mistyped id stops all, not just the rest
         _say(*(user.actions.acknowledge(episode_id, remark) for episode_id in episode_ids))
@@ -152,7 +152,7 @@ def shelve(
 
     if release == bool(until):
         raise click.UsageError("give either --until or --release")
-    with _acting(config_path, by) as user:
+    with acting(config_path, by) as user:
         if until:
             _say(user.actions.shelve(episode_id, parse_moment(until, ahead=True), remark))
         else:
@@ -172,7 +172,7 @@ def close(
     config_path: Path, episode_id: int, remark: str | None, by: str | None, **finding: Any
 ) -> None:
     """Close an episode with a verdict."""
-    with _acting(config_path, by) as user:
+    with acting(config_path, by) as user:
         _say(*user.close(episode_id, note=remark, **finding))
 
 
@@ -189,7 +189,7 @@ def service(
 
     While it is out, its episodes are recorded but not announced.
     """
-    with _acting(config_path, by) as user:
+    with acting(config_path, by) as user:
         out, back = user.actions.take_out_of_service, user.actions.return_to_service
         _say((out if direction == "out" else back)(asset, remark))
 
@@ -231,7 +231,7 @@ def _open(config: "Config") -> "Store":
 
 
 @contextmanager
-def _acting(config_path: Path, by: str | None) -> Iterator["Teacher"]:
+def acting(config_path: Path, by: str | None) -> Iterator["Teacher"]:
     from cmkit.review.verdicts import Teacher
     from cmkit.store import Actions
 

@@ -1,59 +1,76 @@
-"""A library of fault modes, each a few signatures, and the naming of alarms from it.
+"""A library of fault modes, and the naming of alarms from it.
 
 It needs only standardised series (n, q), so it works beside any detector.
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cmkit.contracts.detector import Healthy, Shape, State
+from cmkit.contracts.detector import Shape, State
 from cmkit.contracts.episode import UNKNOWN, Candidate
 from cmkit.contracts.source import Floats
-from cmkit.engine.signature import Healthiness, Signature, angles_between, distance
+from cmkit.engine.signature import Reference, Signature, angles_between, distance
+from cmkit.engine.streaks import Counts
 from cmkit.times import to_datetime
 
 FITS = 0.8
-"""A mode further away than this is not the fault at hand."""
-ALIKE = 0.3
-"""Signatures nearer than this differ no more than two stretches of one recording."""
-MOST_DIRECTIONS = 160
-MOST_EXAMPLES = 24
-LONGEST_NAME = 100
+"""A mode at this distance or more is not the fault at hand."""
+ALIKE = 0.5
+"""Two recordings of one fault may lie this far apart."""
 
 
-class Mode(NamedTuple):
-    name: str
-    examples: NDArray[np.float32]
-    """(k, d + 1, d + 1): signatures of the fault as it began and as it went on."""
-    taught_at: int
-    """The data time of the latest recording, in nanoseconds."""
+class Case(NamedTuple):
+    """What one recording or episode showed of a mode."""
 
-    def cosines(self, matrix: Floats) -> Floats:
-        flat = self.examples.reshape(len(self.examples), -1)
-        return (flat @ matrix.astype(np.float32).ravel()).astype(np.float64)
+    mode: str
+    source: str
+    """Teaching from the same source again replaces the case."""
+    time: int
+    """When the fault happened, in nanoseconds."""
+    signatures: NDArray[np.float32]
+    """(k, d + 1, d + 1): of the whole fault, then of stretches as it began and went on."""
+    breadths: Floats
+    """(k,)"""
+
+    @property
+    def whole(self) -> Signature:
+        return Signature(self.signatures[0].astype(np.float64), self.breadths[0])
+
+    def distances(self, signature: Signature) -> Floats:
+        flat = self.signatures.reshape(len(self.signatures), -1)
+        cosines = flat @ signature.matrix.astype(np.float32).ravel()
+        return distance(cosines.astype(np.float64), np.minimum(self.breadths, signature.breadth))
+
+
+class Match(NamedTuple):
+    mode: str
+    distance: float
+    example: NDArray[np.float32]
+
+    def candidate(self, signature: Signature) -> Candidate:
+        angles = angles_between(signature.matrix, self.example.astype(np.float64))
+        bounded = round(min(self.distance, 1), 3)
+        return Candidate(mode=self.mode, distance=bounded, angles=tuple(angles.round(1)))
 
 
 @dataclass(frozen=True)
 class ModeLibrary:
     shape: Shape
-    modes: tuple[Mode, ...] = ()
-    healthiness: Healthiness | None = None
+    cases: tuple[Case, ...] = ()
+    reference: Reference | None = None
     """Found when the first mode is taught."""
     _latest: dict[bytes, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
-    @classmethod
-    def empty(cls, healthy: Healthy, shape: Shape) -> Self:
-        return cls(shape)
-
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(mode.name for mode in self.modes)
+        return tuple(dict.fromkeys(case.mode for case in self.cases))
 
     @property
     def length(self) -> int:
@@ -65,78 +82,83 @@ class ModeLibrary:
         """The rows of history that `name` may read."""
         return self.length + self.length // 2
 
-    def taught_at(self, name: str) -> datetime | None:
-        return next((to_datetime(m.taught_at) for m in self.modes if m.name == name), None)
+    def cases_of(self, name: str) -> list[Case]:
+        return [case for case in self.cases if case.mode == name]
 
-    def name(self, series: Floats, ends: NDArray[np.int64], onsets: NDArray[np.int64]) -> list[str]:
+    def taught_at(self, name: str) -> datetime | None:
+        times = [case.time for case in self.cases_of(name)]
+        return to_datetime(max(times)) if times else None
+
+    def name(self, series: Floats, ends: Counts, onsets: Counts) -> list[str]:
         """Name each window that ends before row `ends[i]`, in an alarm begun at `onsets[i]`.
 
-        An onset before the series is negative. A name is reviewed each time the alarm has grown
-        by a quarter, or by half a stretch, since neighbouring stretches share most of their rows.
+        An onset before the series is negative. Neighbouring stretches share most of their rows, so
+        a name is reviewed less often as the alarm grows older, and at least every half stretch.
         """
-        names = []
+        window, _, stride = self.shape
+        names, reviewed, name = [], None, UNKNOWN
         for end, onset in zip(ends.tolist(), onsets.tolist(), strict=True):
-            age = end - onset - self.shape.window
-            step = 1 << max(0, min(age // 4, self.length // 2).bit_length() - 1)
-            stop = end - age % step
-            names.append(self._name(series[max(0, onset, stop - self.length) : stop]))
+            age = max(0, end - onset - window) // stride
+            step = 1 << max(0, min(age // 2, self.length // 2 // stride).bit_length() - 1)
+            stop = end - age % step * stride
+            rows = slice(max(0, onset, stop - self.length), stop)
+            if rows != reviewed:
+                reviewed, name = rows, self._name(series[rows])
+            names.append(name)
         return names
-
-    def _name(self, stretch: Floats) -> str:
-        key = stretch.tobytes()
-        if (name := self._latest.get(key)) is None:
-            nearest = self._distances(self._signature(stretch))[:1]
-            name = next((mode.name for far, mode in nearest if far < FITS), UNKNOWN)
-            self._latest.clear()
-            self._latest[key] = name
-        return name
 
     def rank(self, series: Floats) -> list[Candidate]:
         """The three modes nearest to the end of `series`, best first."""
         signature = self._signature(series[-self.length :])
-        if signature is None:
-            return []
-        candidates = []
-        for far, mode in self._distances(signature)[:3]:
-            example = mode.examples[mode.cosines(signature.matrix).argmax()]
-            angles = angles_between(signature.matrix, example.astype(np.float64)).round(1)
-            candidates.append(Candidate(mode=mode.name, distance=far, angles=tuple(angles)))
-        return candidates
+        return [m.candidate(signature) for m in self._matches(signature)[:3]] if signature else []
+
+    def pairs(self) -> list[tuple[str, Candidate]]:
+        """Each two modes, nearest first, by the two of their cases that are most alike."""
+        pairs = []
+        for first, second in combinations(self.names, 2):
+            meetings = [
+                (Match(second, other.distances(own.whole)[0], other.signatures[0]), own.whole)
+                for own in self.cases_of(first)
+                for other in self.cases_of(second)
+            ]
+            match, signature = min(meetings, key=lambda meeting: meeting[0].distance)
+            pairs.append((first, match.candidate(signature)))
+        return sorted(pairs, key=lambda pair: pair[1].distance)
+
+    def _name(self, stretch: Floats) -> str:
+        key = stretch.tobytes()  # live data asks about one stretch in many calls
+        if (name := self._latest.get(key)) is None:
+            signature = self._signature(stretch)
+            matches = self._matches(signature) if signature else []
+            name = next((match.mode for match in matches if match.distance < FITS), UNKNOWN)
+            self._latest.clear()
+            self._latest[key] = name
+        return name
 
     def _signature(self, stretch: Floats) -> Signature | None:
-        if self.healthiness is None or len(stretch) < self.healthiness.depth:
+        if self.reference is None or len(stretch) < self.reference.depth:
             return None
-        return self.healthiness.signature(stretch)
+        return self.reference.signature(stretch)
 
-    def _distances(self, signature: Signature | None) -> list[tuple[float, Mode]]:
-        if signature is None:
-            return []
-        cosines = np.array([mode.cosines(signature.matrix).max() for mode in self.modes])
-        distances = distance(cosines, signature.breadth)
-        return [(float(distances[i]), self.modes[i]) for i in np.argsort(-cosines, kind="stable")]
-
-    def teach(self, name: str, runs: Sequence[Floats], healthy: Healthy, time: int) -> Self:
-        """Add to the mode `name` the unbroken `runs`, each starting where the fault does."""
-        signals = healthy.runs[0].shape[1]
-        depth = max(1, min(MOST_DIRECTIONS // signals, self.length // 16, 128))
-        healthiness = self.healthiness or Healthiness.fit(healthy.runs, depth)
-        found = [healthiness.signature(s).matrix for run in runs for s in self._stretches(run)]
-        mode = Mode(name, np.array(found, dtype=np.float32), time)
-        return replace(self, modes=(*self.modes, mode), healthiness=healthiness)
-
-    def _stretches(self, run: Floats) -> Iterator[Floats]:
-        yield run
-        yield from (run[: self.length // part] for part in (8, 4, 2))
-        for end in range(self.length, len(run) + self.length // 2, self.length // 2):
-            yield run[:end][-self.length :]
+    def _matches(self, signature: Signature) -> list[Match]:
+        """The nearest example of each mode, nearest first."""
+        matches = []
+        for case in self.cases:
+            distances = case.distances(signature)
+            matches.append(Match(case.mode, distances.min(), case.signatures[distances.argmin()]))
+        nearest: dict[str, Match] = {}
+        for match in sorted(matches, key=lambda match: match.distance):
+            nearest.setdefault(match.mode, match)
+        return list(nearest.values())
 
     def state(self) -> State:
         state: State = {"shape": np.array(self.shape)}
-        if self.healthiness:
-            state |= {key: np.asarray(value) for key, value in self.healthiness._asdict().items()}
-            labels = json.dumps([(mode.name, mode.taught_at) for mode in self.modes])
-            state["labels"] = np.frombuffer(labels.encode(), dtype=np.uint8)
-            state |= {f"examples{i}": mode.examples for i, mode in enumerate(self.modes)}
+        if self.reference and self.cases:
+            state |= {key: np.asarray(value) for key, value in self.reference._asdict().items()}
+            labels = json.dumps([(case.mode, case.source, case.time) for case in self.cases])
+            state["labels"] = np.frombuffer(labels.encode(), np.uint8)
+            for i, case in enumerate(self.cases):
+                state |= {f"signatures{i}": case.signatures, f"breadths{i}": case.breadths}
         return state
 
     @classmethod
@@ -144,6 +166,9 @@ class ModeLibrary:
         shape = Shape(*state["shape"].tolist())
         if "labels" not in state:
             return cls(shape)
-        labels = enumerate(json.loads(state["labels"].tobytes()))
-        modes = tuple(Mode(name, state[f"examples{i}"], time) for i, (name, time) in labels)
-        return cls(shape, modes, Healthiness(int(state["depth"]), state["mean"], state["whitener"]))
+        cases = tuple(
+            Case(mode, source, time, state[f"signatures{i}"], state[f"breadths{i}"])
+            for i, (mode, source, time) in enumerate(json.loads(state["labels"].tobytes()))
+        )
+        arrays = state["mean"], state["covariance"], state["whitener"]
+        return cls(shape, cases, Reference(int(state["depth"]), *arrays))

@@ -6,7 +6,7 @@ by the logarithm of its energy. Severity mostly scales it, so signatures are com
 Shapes: q signals, d = q * depth directions. A signature is a symmetric (d + 1, d + 1) matrix.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,8 +16,14 @@ from cmkit.subspace import hankel, principal_angles, spectrum
 
 NOISE_FLOOR = 1e-3
 """Added to each healthy variance: near-exact relations break on a mere change of rounding."""
+WANDER = 4
+"""Extra weight on the healthy variance between stretches: load and drift say little of a fault."""
 QUIETEST = 1e-2
 """A direction that falls silent counts as this share of its healthy energy."""
+CHANCE = 3
+"""Standard deviations that healthy data reaches now and then."""
+BROAD = 0.9
+"""The spread of log energies above which a fault counts as broad."""
 CHUNK = 4096
 """Hankel columns copied at a time."""
 
@@ -26,45 +32,54 @@ class Signature(NamedTuple):
     matrix: Floats
     """Of unit norm, or all zero if the stretch cannot be told from healthy data."""
     breadth: float
-    """How far the typical direction has moved. Zero unless most directions have."""
+    """Above 1 for a fault that clearly reshapes most directions, as in a vibration spectrum."""
 
 
-class Healthiness(NamedTuple):
-    """The coordinates in which healthy Hankel columns have zero mean and unit variance."""
+class Reference(NamedTuple):
+    """Healthy Hankel columns: their mean (d,), covariance (d, d), and what whitens them (d, d)."""
 
     depth: int
     mean: Floats
+    covariance: Floats
     whitener: Floats
 
     @classmethod
-    def fit(cls, runs: Sequence[Floats], depth: int) -> Self:
+    def fit(cls, runs: Sequence[Floats], depth: int, length: int) -> Self:
+        """runs: (n, q) each, at least `depth` long. `length` is that of the stretches to come."""
         mean, covariance = moments(runs, depth)
-        variances, directions = spectrum(covariance)
+        levels = np.array([np.tile(part.mean(axis=0), depth) for part in _parts(runs, length)])
+        wander = (levels - mean).T @ (levels - mean) / len(levels)
+        variances, directions = spectrum(covariance + WANDER * wander)
         # The symmetric root keeps each axis tied to its signal, so that assets can be compared.
-        return cls(depth, mean, directions / np.sqrt(variances + NOISE_FLOOR) @ directions.T)
+        whitener = directions / np.sqrt(variances + NOISE_FLOOR) @ directions.T
+        return cls(depth, mean, covariance, whitener)
 
     def signature(self, stretch: Floats) -> Signature:
         """stretch: (n, q), with n at least the depth."""
         mean, covariance = moments([stretch], self.depth)
         size, columns = len(mean), len(stretch) - self.depth + 1
-        floored = covariance + NOISE_FLOOR * np.eye(size)
-        energies, directions = spectrum(self.whitener @ floored @ self.whitener)
+        whitened = np.eye(size) + self.whitener @ (covariance - self.covariance) @ self.whitener
+        energies, directions = spectrum(whitened)
 
         # So few columns scatter healthy energies between these bounds (Marchenko and Pastur).
         scatter = np.sqrt(size / columns)
         least, most = max(0, 1 - scatter) ** 2, (1 + scatter) ** 2
         weights = np.log((energies + QUIETEST) / (np.clip(energies, least, most) + QUIETEST))
+        # The lower bound is often 0, but a whole signal that goes quiet can still be seen.
+        loudness = whitened.diagonal().reshape(self.depth, -1).mean(axis=0).clip(0)
+        quiet = np.minimum(0, np.log(loudness + QUIETEST) + CHANCE * np.sqrt(2 / columns))
+        energy = directions * weights @ directions.T + np.diag(np.tile(quiet, self.depth))
 
         shift = self.whitener @ (mean - self.mean)
-        level = _unit(np.arcsinh(shift)) * np.log(max(1, (1 + shift @ shift) / most))
+        level = _unit(np.arcsinh(shift / CHANCE)) * np.log(max(1, (1 + shift @ shift) / most))
 
         # A gain common to all directions is mostly severity, so it counts as one direction only.
-        common = weights.mean()
+        common = energy.trace() / size
         matrix = np.empty((size + 1, size + 1))
-        matrix[:-1, :-1] = directions * (weights - common) @ directions.T
+        matrix[:-1, :-1] = energy - common * np.eye(size)
         matrix[-1, :-1] = matrix[:-1, -1] = level / np.sqrt(2)
         matrix[-1, -1] = common
-        return Signature(_unit(matrix), float(np.median(np.abs(weights - np.median(weights)))))
+        return Signature(_unit(matrix), weights.std() * max(0, 1 - scatter) / BROAD)
 
 
 def moments(runs: Sequence[Floats], depth: int) -> tuple[Floats, Floats]:
@@ -83,14 +98,24 @@ def moments(runs: Sequence[Floats], depth: int) -> tuple[Floats, Floats]:
     return mean + np.tile(origin, depth), products / count - np.outer(mean, mean)
 
 
-def distance(cosines: Floats, breadth: Floats | float) -> Floats:
-    """From 0 to 1: the share of a signature that another leaves unexplained.
+def distance(cosines: Floats, breadths: Floats) -> Floats:
+    """The share of one signature that another leaves unexplained: 1 or more if nothing is alike.
 
-    Faults that disturb most directions, as in a vibration spectrum, all look partly alike, so the
-    same share counts for more among them.
+    Broad faults all look partly alike, so among them the same share counts for more.
     """
-    sines = np.sqrt(1 - np.clip(cosines, 0, 1) ** 2)
-    return np.minimum(1, sines * np.maximum(1, breadth))
+    sines: Floats = np.sqrt(1 - np.clip(cosines, 0, 1) ** 2)
+    return sines * np.maximum(1, breadths)
+
+
+def rearranged(signatures: Floats, columns: Sequence[int], width: int, depth: int) -> Floats:
+    """Signatures (k, ., .) of `width` signals, for these columns of them (-1: none) and `depth`."""
+    size = signatures.shape[-1] - 1
+    wanted = np.tile(columns, depth)
+    places = np.repeat(np.arange(depth), len(columns)) * width + wanted
+    known = np.append((wanted >= 0) & (places < size), True)
+    places = np.append(places, size) * known
+    chosen = signatures[:, places[:, None], places] * np.outer(known, known)
+    return np.array([_unit(matrix) for matrix in chosen])
 
 
 def angles_between(first: Floats, second: Floats, rank: int = 3) -> Floats:
@@ -101,6 +126,11 @@ def angles_between(first: Floats, second: Floats, rank: int = 3) -> Floats:
 def _strongest(signature: Floats, rank: int) -> Floats:
     weights, directions = np.linalg.eigh(signature)
     return directions[:, np.argsort(-np.abs(weights))[:rank]]
+
+
+def _parts(runs: Sequence[Floats], length: int) -> Iterator[Floats]:
+    for run in runs:
+        yield from np.array_split(run, max(1, len(run) // length))
 
 
 def _unit(array: Floats) -> Floats:

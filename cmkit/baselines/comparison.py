@@ -1,0 +1,85 @@
+"""How a new baseline differs from the active one, and whether it still catches the known faults."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from cmkit.baselines import stored
+from cmkit.contracts.detector import Windows
+from cmkit.engine.model import Model
+from cmkit.engine.settings import Settings
+from cmkit.store import Store
+
+
+class Shift(NamedTuple):
+    """One signal's healthy level and spread, in its own unit."""
+
+    signal: str
+    old_level: float
+    new_level: float
+    old_spread: float
+    new_spread: float
+
+    @property
+    def size(self) -> float:
+        """In old spreads."""
+        return (self.new_level - self.old_level) / self.old_spread
+
+
+class Recall(NamedTuple):
+    """A stored fault, judged again. An outcome is None if its samples are gone."""
+
+    episode_id: int
+    name: str | None
+    old: stored.Outcome | None
+    new: stored.Outcome | None
+
+    @property
+    def lost(self) -> bool:
+        return bool(self.old and self.new and self.old.alarmed and not self.new.alarmed)
+
+
+def shifts(old: Model, new: Model) -> list[Shift]:
+    """The signals that both model, the one that moved most first."""
+    theirs = new.about.columns.modelled
+    found = [
+        Shift(name, old.centre[i], new.centre[j], old.spread[i], new.spread[j])
+        for i, name in enumerate(old.about.columns.modelled)
+        if name in theirs
+        for j in [theirs.index(name)]
+    ]
+    return sorted(found, key=lambda shift: -abs(shift.size))
+
+
+def strangeness(judge: Model, other: Model) -> float | None:
+    """The share of the other's healthy windows that `judge` finds abnormal, if it can tell."""
+    wanted, theirs = judge.about.columns.modelled, other.about.columns.modelled
+    if not judge.fitted or not set(wanted) <= set(theirs):
+        return None
+    window, _, stride = judge.shape
+    columns = [theirs.index(name) for name in wanted]
+    runs = [judge.standardise(run[:, columns]) for run in other.load_sample() if len(run) >= window]
+    scores = [judge.fitted(Windows(run, window, stride, after_gap=True)).score for run in runs]
+    return float(np.mean(np.concatenate(scores) > judge.limit)) if scores else None
+
+
+def recalls(
+    store: Store, asset: str, settings: Settings, old: Model, new: Model
+) -> Iterator[Recall]:
+    """Each machine fault that was confirmed, or named and not dismissed."""
+    signals = tuple(dict.fromkeys((*stored.signals_of(settings, old), *new.signals)))
+    for episode_id, episode, review in store.labelled_episodes(asset):
+        if episode.kind == "machine" and review.verdict in (None, "confirmed"):
+            data = stored.episode_data(store, episode_id, signals)
+            yield Recall(
+                episode_id, review.fault_name, *(_judge(data, m, settings) for m in (old, new))
+            )
+
+
+def _judge(data: stored.EpisodeData, model: Model, settings: Settings) -> stored.Outcome | None:
+    outcome = data.judged_by(model, settings)
+    if outcome and outcome.alarmed_before:
+        # After an overhaul all old data may look abnormal, which says nothing about the fault.
+        return data.levelled(model).judged_by(model, settings)
+    return outcome

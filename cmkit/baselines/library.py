@@ -1,0 +1,77 @@
+"""The fault modes of a daemon's assets. Assets that share a library change together."""
+
+import logging
+from collections.abc import Callable, Iterator
+
+from cmkit.baselines import stored, versions
+from cmkit.config import Config
+from cmkit.engine import teaching
+from cmkit.engine.model import Model
+from cmkit.errors import CmkitError
+from cmkit.store import Actions, ModelRecord, Store
+from cmkit.times import to_ns
+
+log = logging.getLogger(__name__)
+
+
+def label_episode(config: Config, store: Store, episode_id: int, name: str, actor: str) -> str:
+    """Record the fault's name, and teach it from the data kept with the episode.
+
+    Labelling it again corrects the library too. Returns what was taught, in words.
+    """
+    name = teaching.checked_name(name)
+    Actions(store, actor).name(episode_id, name)
+    episode, _ = store.episode(episode_id)
+    if episode.kind != "machine":
+        return f"Episode {episode_id} is named, and not taught, since it is a {episode.kind} fault."
+    asset, settings = episode.asset, versions.asset_config(config, episode.asset)
+    # A fault is a departure from the baseline of its day, which may have been replaced since.
+    records = {record.id: record for record in store.models(asset)}
+    teacher = versions.load(
+        store, records.get(episode.model or "") or versions.active(store, asset)
+    )
+    data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
+    lesson = data.lesson(teacher, settings)
+    case, doubts = teaching.study(teacher, name, lesson, to_ns(episode.started_at))
+    cases = [case._replace(source=stored.source_of(episode_id))]
+    taught, failures = edit(config, store, asset, lambda m: teaching.with_cases(m, cases, teacher))
+    alike = teaching.lookalikes(versions.load(store, versions.active(store, asset)), name)
+    assets = taught[0] if len(taught) == 1 else f"{len(taught)} assets"
+    done = f'Taught "{name}" from episode {episode_id} to {assets}'
+    return "; ".join([done, *doubts, *alike, *failures]) + "."
+
+
+def edit(
+    config: Config, store: Store, asset: str, change: Callable[[Model], Model]
+) -> tuple[list[str], list[str]]:
+    """Change the modes of all assets with this one's library. -> those changed, and failures."""
+    changed, failures = [], []
+    with versions.editing(store):
+        for record in sharing(config, store, asset):
+            try:
+                versions.rewrite(store, record, change(versions.load(store, record)))
+                changed.append(record.asset)
+            except CmkitError as error:
+                if record.asset == asset:
+                    raise
+                failures.append(f"{record.asset} was left as it is: {error}")
+    return changed, failures
+
+
+def adopt_library(config: Config, store: Store, asset: str, model: Model) -> Model:
+    """A new baseline of `asset`, with the modes that its library has been taught so far."""
+    for record in sharing(config, store, asset):
+        try:
+            if (donor := versions.load(store, record)).modes.cases:
+                return teaching.with_cases(model, donor.modes.cases, donor)
+        except CmkitError as error:  # watching without names is better than not watching
+            log.warning("%s: cannot take over the modes of %s: %s", asset, record.asset, error)
+    return model
+
+
+def sharing(config: Config, store: Store, asset: str) -> Iterator[ModelRecord]:
+    """The active baselines of `asset`, first, and of the other assets with its library."""
+    library = versions.asset_config(config, asset).library
+    others = [name for name, other in config.assets.items() if library and other.library == library]
+    records = (versions.latest(store, name, "active") for name in dict.fromkeys([asset, *others]))
+    return filter(None, records)

@@ -1,0 +1,129 @@
+"""Replaces an asset's baseline: after an overhaul, after a false alarm, or back again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+import numpy as np
+
+from cmkit.baselines import comparison, stored, versions
+from cmkit.config import Config
+from cmkit.contracts.source import Floats
+from cmkit.engine import teaching
+from cmkit.engine.model import Model
+from cmkit.engine.settings import Settings
+from cmkit.engine.training import Lesson, train
+from cmkit.errors import CmkitError
+from cmkit.model_shelf import register
+from cmkit.replay import Recordings, lesson_from
+from cmkit.store import ModelRecord, Store
+from cmkit.times import to_ns
+
+_LAST = 2**62
+
+
+def with_modes_of(active: Model, model: Model) -> Model:
+    """The library is the active one's, whatever `model` knew when it was last in use."""
+    bare = replace(model, modes=replace(model.modes, cases=()))
+    return teaching.with_cases(bare, active.modes.cases, active)
+
+
+def learn_since(
+    config: Config, store: Store, asset: str, since: datetime, until: datetime | None
+) -> Lesson:
+    """The asset's stored samples between two times, as a lesson."""
+    settings = versions.asset_config(config, asset)
+    model = versions.load(store, versions.active(store, asset))
+    start, end = (min(max(to_ns(t), 0), _LAST) if t else _LAST for t in (since, until))
+    lesson = stored.lesson_of(store.samples(asset, start, end), settings, model)
+    if not lesson.rows:
+        raise CmkitError(f"no samples of {asset} running are kept from that time")
+    return lesson
+
+
+def learn_from(config: Config, store: Store, asset: str, recordings: Recordings) -> Lesson:
+    """Recordings with the asset's signal names, as a lesson."""
+    settings = versions.asset_config(config, asset)
+    like = stored.lesson_of([], settings, versions.load(store, versions.active(store, asset)))
+    running = like.learning.running
+    lesson = lesson_from(recordings, settings.model_copy(update={"running": running}), like)
+    return replace(lesson, units=like.units)
+
+
+def activate(config: Config, store: Store, record: ModelRecord, actor: str, force: bool) -> str:
+    """Unless forced, refuses a baseline that would miss a stored fault."""
+    asset, settings = record.asset, versions.asset_config(config, record.asset)
+    with versions.editing(store):
+        old = versions.load(store, versions.active(store, asset))
+        if old.id == record.id:
+            raise CmkitError(f"baseline {record.id} is active already")
+        new = with_modes_of(old, versions.load(store, record))
+        if not force and (missed := _missed(store, asset, settings, old, new)):
+            raise CmkitError(f"baseline {new.id} would miss {missed}; --force accepts that")
+        versions.rewrite(store, record, new)
+        store.activate_model(asset, record.id, actor)
+    return f"{asset}: baseline {new.id} is now active, in place of {old.id}."
+
+
+def accept_false_alarm(config: Config, store: Store, episode_id: int, actor: str) -> str:
+    """Make the behaviour of an episode, closed as a false alarm, part of the healthy baseline.
+
+    Nothing changes unless the new baseline is quiet on it and still catches the stored faults.
+    """
+    episode, review = store.episode(episode_id)
+    if episode.kind != "machine" or review.verdict != "false-alarm":
+        raise CmkitError("only a machine episode that is closed as a false alarm can be learned")
+    asset, settings = episode.asset, versions.asset_config(config, episode.asset)
+    with versions.editing(store):
+        old = versions.load(store, versions.active(store, asset))
+        data = stored.episode_data(store, episode_id, stored.signals_of(settings, old))
+        lesson = data.lesson(old, settings)
+        if not data.alarms(old, settings):
+            return f"Baseline {old.id} takes this behaviour as healthy already."
+        library = teaching.without(old, source=stored.source_of(episode_id))
+        new = with_modes_of(library, train(_widened(old, lesson)))
+        if data.alarms(new, settings):
+            raise CmkitError("a baseline that includes it would still raise the alarm")
+        if missed := _missed(store, asset, settings, old, new):
+            raise CmkitError(f"a baseline that includes it would miss {missed}")
+        register(store, asset, new, "candidate", f"{old.id} and false alarm {episode_id}")
+        store.activate_model(asset, new.id, actor)
+    return f"Learned as healthy: baseline {new.id} is now active, in place of {old.id}."
+
+
+def _missed(store: Store, asset: str, settings: Settings, old: Model, new: Model) -> str:
+    lost = [
+        recall for recall in comparison.recalls(store, asset, settings, old, new) if recall.lost
+    ]
+    return ", ".join(f"episode {r.episode_id} ({r.name or 'confirmed'})" for r in lost)
+
+
+def _widened(model: Model, extra: Lesson) -> Lesson:
+    """What `model` learned from, and `extra`."""
+    columns, signals = model.about.columns, extra.signals
+    sources = {name: name for name in columns.modelled} | columns.duplicate
+
+    def full(run: Floats) -> Floats:
+        rows = np.full((len(run), len(signals)), np.nan)
+        for name, source in sources.items():
+            rows[:, signals.index(name)] = run[:, columns.modelled.index(source)]
+        for name, (low, _) in columns.constant.items():
+            rows[:, signals.index(name)] = low
+        return rows
+
+    runs = _interleaved([full(run) for run in model.load_sample()], extra.runs)
+    rows = np.concatenate(runs)
+    least, most = np.fmin.reduce(rows), np.fmax.reduce(rows)
+    for name, (_, high) in columns.constant.items():
+        most[signals.index(name)] = max(high, most[signals.index(name)])
+    return replace(
+        extra,
+        runs=runs,
+        learning=model.about.learning,
+        extremes=(least, most),
+        rows=model.about.learned_rows + (extra.rows or 0),
+    )
+
+
+def _interleaved(old: Sequence[Floats], new: Sequence[Floats]) -> list[Floats]:
+    return [*new, *old, *new]

@@ -1,0 +1,111 @@
+"""Sends the samples that the store has kept through the pipeline again."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cmkit.contracts.episode import UNKNOWN, Episode
+from cmkit.contracts.source import Block, Floats, Times
+from cmkit.engine.model import Model
+from cmkit.engine.monitor import Monitor
+from cmkit.engine.results import Verdicts
+from cmkit.engine.settings import Settings
+from cmkit.engine.training import Lesson
+from cmkit.errors import CmkitError
+from cmkit.replay import FOREVER
+from cmkit.store import Store
+from cmkit.times import SECOND, to_ns
+
+
+class Outcome(NamedTuple):
+    """What a baseline makes of a stored episode."""
+
+    alarmed: bool
+    mode: str = UNKNOWN
+    alarmed_before: bool = False
+    """It takes most of the healthy time before the episode for a fault too."""
+
+
+class EpisodeData(NamedTuple):
+    """The samples around an episode: times (n,) and values (n, len(signals))."""
+
+    episode: Episode
+    signals: tuple[str, ...]
+    times: Times
+    values: Floats
+
+    def during(self, model: Model) -> Block:
+        """From the first row of the window that raised the alarm, until the alarm cleared."""
+        lead = round((model.shape.window - 0.5) * model.about.period * SECOND)
+        inside = self.times >= to_ns(self.episode.started_at) - lead
+        if self.episode.ended_at:
+            inside &= self.times <= to_ns(self.episode.ended_at)
+        return Block(self.signals, self.times[inside], self.values[inside])
+
+    def lesson(self, model: Model, settings: Settings) -> Lesson:
+        if not len((block := self.during(model)).times):
+            raise CmkitError("the episode's samples are no longer kept")
+        return lesson_of([block], settings, model)
+
+    def judged_by(self, model: Model, settings: Settings) -> Outcome | None:
+        """None if the episode's own samples are gone."""
+        monitor = Monitor.of(model, self.episode.asset, self.signals, settings)
+        parts = monitor.push(self.times, self.values).parts + monitor.flush().parts
+        verdicts, own = Verdicts.join(parts), self.during(model).times
+        if not len(own):
+            return None
+        before = verdicts.alarm[verdicts.times < own[0]]
+        during = verdicts.select(
+            verdicts.alarm & (verdicts.times >= own[0]) & (verdicts.times <= own[-1])
+        )
+        mode = max(sorted(set(during.mode)), key=during.mode.count, default=UNKNOWN)
+        return Outcome(bool(during.mode), mode, 2 * before.sum() > len(before))
+
+    def alarms(self, model: Model, settings: Settings) -> bool:
+        outcome = self.judged_by(model, settings)
+        return bool(outcome and outcome.alarmed)
+
+    def levelled(self, model: Model) -> "EpisodeData":
+        """As if the machine had run at the model's levels before the fault."""
+        before = self.values[self.times < self.during(model).times[0]]
+        values = self.values.copy()
+        for name, centre in zip(model.about.columns.modelled, model.centre, strict=True):
+            column = before[:, self.signals.index(name)]
+            if not np.isnan(column).all():
+                values[:, self.signals.index(name)] += centre - np.nanmedian(column)
+        return self._replace(values=values)
+
+
+def episode_data(store: Store, episode_id: int, signals: Sequence[str]) -> EpisodeData:
+    nothing = np.empty(0, np.int64), np.empty((0, len(signals)))
+    times, values = zip(nothing, *_widened(store.episode_data(episode_id), signals), strict=True)
+    episode, _ = store.episode(episode_id)
+    return EpisodeData(episode, tuple(signals), np.concatenate(times), np.concatenate(values))
+
+
+def source_of(episode_id: int) -> str:
+    """How the case that was taught from an episode is known."""
+    return f"episode {episode_id}"
+
+
+def signals_of(settings: Settings, model: Model) -> tuple[str, ...]:
+    """All that the daemon has read for an asset."""
+    return tuple(dict.fromkeys((*model.signals, *settings.signals)))
+
+
+def lesson_of(blocks: Iterable[Block], settings: Settings, like: Model) -> Lesson:
+    """A bounded sample of stored rows, aligned and gated as they are for the model `like`."""
+    running = settings.running or like.about.learning.running
+    settings = settings.model_copy(update={"learn": FOREVER, "running": running})
+    monitor = Monitor("", signals_of(settings, like), like.about.period, settings, like.about.units)
+    for times, values in _widened(blocks, monitor.signals):
+        monitor.push(times, values)
+    monitor.flush()
+    return monitor.lesson()
+
+
+def _widened(blocks: Iterable[Block], signals: Sequence[str]) -> Iterator[tuple[Times, Floats]]:
+    for tags, times, values in blocks:
+        padded = np.column_stack([values, np.full(len(times), np.nan)])
+        yield times, padded[:, [tags.index(name) if name in tags else -1 for name in signals]]

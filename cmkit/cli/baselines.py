@@ -1,0 +1,222 @@
+"""`cmkit label` and `cmkit baseline`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cmkit.cli.common import config_argument, note, print_table, printable, progress_bar
+from cmkit.cli.files import reading_options
+from cmkit.cli.review import acting, by_option, id_argument
+from cmkit.errors import CmkitError
+
+if TYPE_CHECKING:
+    from cmkit.baselines.stored import Outcome
+    from cmkit.config import Config
+    from cmkit.files import ReadOptions
+    from cmkit.store import ModelRecord, Store
+
+asset_argument = click.argument("asset")
+baseline_argument = click.argument("model_id", metavar="[BASELINE]", required=False)
+force_option = click.option("--force", is_flag=True, help="Even if it misses a stored fault.")
+
+
+@contextmanager
+def opened(config_path: Path, by: str | None = None) -> Iterator[tuple["Config", "Store", str]]:
+    """The config, its store, and who is acting."""
+    with acting(config_path, by) as user:
+        yield user.config, user.actions.store, user.actions.actor
+
+
+@click.command()
+@config_argument
+@id_argument
+@click.argument("name")
+@by_option
+def label(config_path: Path, episode_id: int, name: str, by: str | None) -> None:
+    """Name an episode's fault, so that it is recognised next time.
+
+    The mode is taught from the data kept with the episode, to its asset and to all that share its
+    library. A running daemon picks it up by itself. Label it again to correct the name.
+
+    \b
+    cmkit label plant.toml 17 cavitation
+    """
+    from cmkit.baselines import label_episode
+
+    with opened(config_path, by) as (config, store, actor):
+        click.echo(printable(label_episode(config, store, episode_id, name, actor)))
+
+
+@click.group()
+def baseline() -> None:
+    """Relearn an asset after an overhaul, or roll back.
+
+    A baseline is what an asset has learned as healthy. Taught modes carry over to a new one, and a
+    running daemon changes over by itself.
+    """
+
+
+@baseline.command("list")
+@config_argument
+@click.argument("asset", required=False)
+def list_(config_path: Path, asset: str | None) -> None:
+    """Show the baselines of one asset, or of all."""
+    from cmkit.baselines.versions import asset_config
+
+    with opened(config_path) as (config, store, _):
+        if asset:
+            asset_config(config, asset)
+        records = [r for name in ([asset] if asset else config.assets) for r in store.models(name)]
+    print_table(
+        ("asset", "baseline", "role", "made (UTC)", "activated (UTC)", "by", "from"),
+        (
+            (
+                *(r.asset, r.id, r.role, _minute(r.created_at), _minute(r.activated_at)),
+                *(r.activated_by, r.summary.get("origin")),
+            )
+            for r in records
+        ),
+    )
+
+
+@baseline.command()
+@config_argument
+@asset_argument
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@click.option("--since", metavar="TIME", help="Stored samples since 2026-03-02T06:00 (UTC), or 7d.")
+@click.option("--until", metavar="TIME", help="And up to this time.  [default: the newest]")
+@reading_options
+def learn(
+    config_path: Path,
+    asset: str,
+    files: Sequence[str],
+    since: str | None,
+    until: str | None,
+    reading: "ReadOptions",
+) -> None:
+    """Learn a candidate from healthy time, and compare it with the active baseline.
+
+    Nothing changes until it is promoted.
+
+    \b
+    cmkit baseline learn plant.toml pump-101 --since 2024-03-04T06:00
+    """
+    from cmkit.baselines import relearning, versions
+    from cmkit.engine.training import train
+    from cmkit.files import open_table
+    from cmkit.review.faults import parse_moment
+
+    if bool(files) == bool(since) or (files and until):
+        raise click.UsageError("give either --since, or recordings of the healthy machine")
+    with opened(config_path) as (config, store, _):
+        if since:
+            start, end = parse_moment(since), parse_moment(until) if until else None
+            lesson = relearning.learn_since(config, store, asset, start, end)
+            origin = f"samples since {_minute(start)}" + f" until {_minute(end)}" * bool(end)
+        else:
+            recordings = ((file, open_table(Path(file), reading)) for file in files)
+            lesson = relearning.learn_from(config, store, asset, recordings)
+            origin = ", ".join(Path(file).name for file in files)
+        with progress_bar("Training") as progress:
+            model = train(lesson, progress)
+        record = versions.add_candidate(store, asset, model, origin)
+        for text in model.about.columns.notes():
+            note(text)
+        _compare(config, store, record)
+
+
+@baseline.command()
+@config_argument
+@asset_argument
+@baseline_argument
+def compare(config_path: Path, asset: str, model_id: str | None) -> None:
+    """Compare the newest candidate, or BASELINE, with the active one."""
+    from cmkit.baselines import versions
+
+    with opened(config_path) as (config, store, _):
+        versions.asset_config(config, asset)
+        _compare(config, store, versions.find(store, asset, model_id))
+
+
+@baseline.command()
+@config_argument
+@asset_argument
+@baseline_argument
+@force_option
+@by_option
+def promote(
+    config_path: Path, asset: str, model_id: str | None, force: bool, by: str | None
+) -> None:
+    """Make the newest candidate, or BASELINE, the active one."""
+    from cmkit.baselines import relearning, versions
+
+    with opened(config_path, by) as (config, store, actor):
+        versions.asset_config(config, asset)
+        record = versions.find(store, asset, model_id)
+        click.echo(printable(relearning.activate(config, store, record, actor, force)))
+
+
+@baseline.command()
+@config_argument
+@asset_argument
+@force_option
+@by_option
+def rollback(config_path: Path, asset: str, force: bool, by: str | None) -> None:
+    """Go back to the baseline that was active before this one."""
+    from cmkit.baselines import relearning, versions
+
+    with opened(config_path, by) as (config, store, actor):
+        versions.asset_config(config, asset)
+        if not (record := versions.latest(store, asset, "retired")):
+            raise CmkitError(f"{asset} has no earlier baseline")
+        click.echo(printable(relearning.activate(config, store, record, actor, force)))
+
+
+def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:
+    from cmkit.baselines import comparison, relearning, versions
+
+    asset = record.asset
+    old = versions.load(store, versions.active(store, asset))
+    new = relearning.with_modes_of(old, versions.load(store, record))
+    click.echo(printable(f"{asset}: {record.role} {record.id} {new.about.summary()}"))
+    for sentence, share in (
+        (
+            f"The active baseline, {old.id}, finds {{}} of this one's",
+            comparison.strangeness(old, new),
+        ),
+        ("This one finds {} of the active one's", comparison.strangeness(new, old)),
+    ):
+        if share is not None:
+            click.echo(f"{sentence.format(f'{share:.0%}')} healthy time abnormal.")
+    click.echo()
+    print_table(
+        ("signal", "level", "spread", "unit", "moved by"),
+        (
+            (
+                *(s.signal, f"{s.old_level:.4g} -> {s.new_level:.4g}"),
+                *(f"{s.old_spread:.2g} -> {s.new_spread:.2g}", new.about.units.get(s.signal)),
+                f"{s.size:+.1f} spreads",
+            )
+            for s in comparison.shifts(old, new)
+        ),
+    )
+    click.echo()
+    if recalls := list(comparison.recalls(store, asset, config.assets[asset], old, new)):
+        rows = ((r.episode_id, r.name, _told(r.old), _told(r.new)) for r in recalls)
+        print_table(("episode", "fault", "active baseline", "this one"), rows)
+    else:
+        click.echo("No fault of this asset is confirmed or named, so none was tried.")
+
+
+def _told(outcome: "Outcome | None") -> str:
+    if outcome is None:
+        return "samples are gone"
+    return f"caught, as {outcome.mode}" if outcome.alarmed else "MISSED"
+
+
+def _minute(time: datetime | None) -> str | None:
+    return f"{time:%Y-%m-%d %H:%M}" if time else None
