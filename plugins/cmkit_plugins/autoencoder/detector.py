@@ -12,8 +12,6 @@ from cmkit_plugins.autoencoder.options import AutoencoderOptions
 WIDEST = 65_536
 """Values in a window. The dense network has 512 weights for each."""
 CHUNK = 256
-FARTHEST = 1e6
-"""Healthy spreads. Both networks saturate long before, and single precision must not overflow."""
 
 
 class Autoencoder(Detector):
@@ -49,8 +47,7 @@ class Autoencoder(Detector):
         result = np.empty((len(view), *shape))
         for start in range(0, len(view), CHUNK):
             part = slice(start, start + CHUNK)
-            inputs = view[part].clip(-FARTHEST, FARTHEST).astype(np.float32)
-            (result[part],) = self.session.run([output], {"windows": inputs})
+            (result[part],) = self.session.run([output], {"windows": view[part].astype(np.float32)})
         return result
 
     def state(self) -> State:

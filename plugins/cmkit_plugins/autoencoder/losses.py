@@ -8,7 +8,7 @@ is half the squared distance between their projectors, and a projector needs onl
 import torch
 from torch import Tensor
 
-SOFTNESS = 0.01
+SOFTNESS = 0.05
 """A direction with this share of a matrix's energy is half in its subspace."""
 MOST_COLUMNS = 48
 """Evenly spaced Hankel columns that stand for all, so that long windows stay cheap."""

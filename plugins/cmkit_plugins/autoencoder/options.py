@@ -16,7 +16,7 @@ class AutoencoderOptions(Options):
     steps: int = Field(2000, ge=1)
     """The most training steps. Training ends sooner once held-out time stops improving."""
 
-    spa_weight: float = Field(0.1, gt=0, le=1000)
+    spa_weight: float = Field(0.05, gt=0, le=1000)
     """The weight of the principal-angle term in the `spa` loss."""
 
     mode_weight: float = Field(1.0, gt=0, le=1000)

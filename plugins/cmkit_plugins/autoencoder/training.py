@@ -20,8 +20,8 @@ MODES_AT_ONCE, MODE_BATCH = 6, 24
 LEARNING_RATE = 3e-3
 HELD_OUT = 0.15
 CHECK_EVERY, CHECK_BATCHES = 50, 4
-PATIENCE = 6
-"""Checks without a better held-out loss that end training. Every second one halves the rate."""
+PATIENCE = 8
+"""Checks without a better held-out loss that end training."""
 MOST_VALUES = 8_000_000
 """In the sample of windows from one mode."""
 
@@ -46,6 +46,7 @@ def train(kind: str, healthy: Healthy, shape: Shape, options: AutoencoderOptions
     seen, unseen = ([part.to(device) for part in side] for side in zip(*parts, strict=True))
     loss = _Loss(network, healthy, shape, options)
     optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, options.steps)
 
     best, kept, waited = math.inf, copy.deepcopy(network.state_dict()), 0
     with _one_thread():
@@ -54,6 +55,7 @@ def train(kind: str, healthy: Healthy, shape: Shape, options: AutoencoderOptions
             loss(seen, random).backward()  # type: ignore[no-untyped-call]
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             optimiser.step()
+            schedule.step()
             if step % CHECK_EVERY and step < options.steps:
                 continue
             healthy.progress(step / options.steps)
@@ -64,8 +66,6 @@ def train(kind: str, healthy: Healthy, shape: Shape, options: AutoencoderOptions
                 best, kept, waited = checked, copy.deepcopy(network.state_dict()), 0
             elif (waited := waited + 1) == PATIENCE:
                 break
-            elif waited % 2 == 0:
-                optimiser.param_groups[0]["lr"] /= 2
     healthy.progress(1.0)
     network.load_state_dict(kept)
     return network.eval()

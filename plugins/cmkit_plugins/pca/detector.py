@@ -14,6 +14,9 @@ MOST_COLUMNS = 10_000
 FLOOR = 1e-4
 """The least variance believed, so that a change of rounding cannot break an exact relation."""
 RIDGE = 1e-2
+USUAL = 3.0
+"""Spreads that a healthy component reaches. Beyond them, the rebuild would copy a T² fault."""
+CHUNK_VALUES = 1 << 16
 
 
 class PcaOptions(Options):
@@ -63,32 +66,46 @@ class PcaDetector(Detector):
         return self.config.rank
 
     def rebuild(self, windows: Windows) -> Floats:
-        columns = self._columns(windows)
-        judged = self._judged(columns)
-        rebuilt = judged @ self.components @ self.components.T
-        if self.unexplained.size:
-            rebuilt += columns - judged
-        pieces = rebuilt.reshape(windows.size, -(-windows.length // self.span), columns.shape[1])
-        return subspace.join(pieces, windows.length, self.span)
+        return self._decode(windows.view, np.inf)
+
+    def expect(self, window: Floats) -> Floats:
+        expected: Floats = self._decode(window[None], USUAL)[0]
+        return expected
 
     def score(self, windows: Windows) -> Scores:
         """T² and Q over the window, each divided by its healthy mean, and averaged."""
-        judged = self._judged(self._columns(windows))
-        code = judged @ self.components
-        residual = judged - code @ self.components.T
-        # Turned back from the code, so that T² too is a sum over the signals.
-        whitened = code / np.sqrt(self.variances * len(self.variances)) @ self.components.T
-        parts = (whitened**2 + residual**2 / self.residual) / 2
-        rows = -(-windows.length // self.span) * self.span
-        blame = parts.reshape(-1, rows, windows.series.shape[1]).sum(axis=1) * (self.span / rows)
+        view = windows.view
+        _, length, signals = view.shape
+        blame = np.empty((len(view), signals))
+        step = 1 + CHUNK_VALUES // (length * signals)
+        for start in range(0, len(view), step):
+            chunk = view[start : start + step]
+            _, judged, code = self._encode(chunk)
+            residual = judged - code @ self.components.T
+            # Turned back from the code, so that T² too is a sum over the signals.
+            whitened = code / np.sqrt(self.variances * len(self.variances)) @ self.components.T
+            parts = (whitened**2 + residual**2 / self.residual).reshape(len(chunk), -1, signals)
+            rows = parts.shape[1]
+            blame[start : start + step] = np.full(rows, self.span / rows / 2) @ parts
         return Scores(blame.sum(axis=1), blame)
 
-    def _columns(self, windows: Windows) -> Floats:
-        pieces = subspace.split(windows.view, self.span)
-        return np.ascontiguousarray(pieces).reshape(-1, pieces.shape[2])
+    def _encode(self, windows: Floats) -> tuple[Floats, Floats, Floats]:
+        """(m, T, q) -> its columns, what the context does not explain of them, and their codes."""
+        pieces = np.ascontiguousarray(subspace.split(windows, self.span))
+        columns = pieces.reshape(-1, pieces.shape[2])
+        judged = columns @ self.unexplained if self.unexplained.size else columns
+        return columns, judged, judged @ self.components
 
-    def _judged(self, columns: Floats) -> Floats:
-        return columns @ self.unexplained if self.unexplained.size else columns
+    def _decode(self, windows: Floats, spreads: float) -> Floats:
+        """The rebuilt windows, with each component held within that many healthy spreads."""
+        columns, judged, code = self._encode(windows)
+        reach = spreads * np.sqrt(self.variances)
+        rebuilt = code.clip(-reach, reach) @ self.components.T
+        if self.unexplained.size:
+            rebuilt += columns - judged
+        count, length, _ = windows.shape
+        pieces = rebuilt.reshape(count, -(-length // self.span), columns.shape[1])
+        return subspace.join(pieces, length, self.span)
 
     def state(self) -> State:
         return self.learned

@@ -11,6 +11,8 @@ from cmkit import CmkitError, Floats, Healthy, Options, Scorer, Scores, State, W
 MEASURES = {"smallest": subspace.smallest_angle, "gap": subspace.gap, "chordal": subspace.chordal}
 HIGHEST_RANK = 8
 """Of those that the healthy data may choose."""
+ANCHOR = 0.5
+"""Of a typical healthy window's energy. Much quieter windows are noise, with no direction."""
 SAMPLED_WINDOWS = 48
 CHUNK_VALUES = 1 << 17
 """Hankel entries worked on at once: they stay in the cache, and memory stays bounded."""
@@ -51,7 +53,7 @@ class SpaScorer(Scorer):
             )
         sample = subspace.sample_windows(healthy.runs, length, SAMPLED_WINDOWS, healthy.seed)
         energies = np.array([np.linalg.svdvals(self._hankel(window)) for window in sample]) ** 2
-        self.anchor = float(np.linalg.norm(energies, axis=1).mean())
+        self.anchor = ANCHOR * float(np.linalg.norm(energies, axis=1).mean())
         self.rank = self.config.rank or _steepest_drop(energies[:, : HIGHEST_RANK + 1])
 
     def score(self, windows: Windows, rebuilt: Floats) -> Scores:
