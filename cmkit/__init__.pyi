@@ -36,4 +36,6 @@ from .errors import CmkitError as CmkitError
 from .errors import TooLittleDataError as TooLittleDataError
 from .model_file import load_model as load_model
 from .model_file import save_model as save_model
+from .hold import Hold as Hold
 from .times import now as now
+from .waveforms import Waveforms as Waveforms

@@ -1,0 +1,159 @@
+"""Turn changes into samples, for sources whose devices report a value only when it changes.
+
+The pipeline takes silence for missing data. Only the source knows whether silence means
+"unchanged" or "link down", so the source repeats values, for as long as it can vouch for them.
+"""
+
+import time as clocks
+from collections.abc import Iterable
+from math import isfinite, nan
+
+import numpy as np
+
+from cmkit.contracts.source import Block, SourceContext
+from cmkit.times import SECOND
+
+# Repeats trail the device's clock, so that they never take the place of a change on its way.
+LAG = 2 * SECOND
+# How long first values wait for a dated change, which shows what the device's clock reads.
+GRACE = 3 * SECOND
+_YEAR_2000, _DAY = 946_684_800 * SECOND, 86_400 * SECOND
+
+
+class _Asset:
+    """The tags of one asset. They share a period and a clock."""
+
+    def __init__(self, tags: tuple[str, ...], period: float, bridge: float) -> None:
+        self.tags = tags
+        self.period = round(period * SECOND)
+        self.bridge = max(round(bridge * SECOND), 4 * self.period)
+        self.rows: dict[int, list[float]] = {}
+        self.held = [nan] * len(tags)
+        self.last = [0] * len(tags)  # the time of each tag's latest row
+        self.vouched = 0  # the device time up to which the link is known to have worked
+        self.newest = 0  # the time of the newest change since the last flush
+        self.offset: int | None = None  # the device's clock minus ours
+        self.guess: tuple[int, int] | None = None  # (an offset, when to settle for it)
+
+    def put(self, column: int, time: int, value: float) -> None:
+        row = self.rows.get(time)
+        if row is None:
+            row = self.rows[time] = [nan] * len(self.tags)
+        row[column] = value
+
+    def repeat(self, column: int, until: int) -> None:
+        """Leaves half a period before `until` free, so a punctual tag is never repeated."""
+        last, value = self.last[column], self.held[column]
+        times = range(last + self.period, until - self.period // 2 + 1, self.period)
+        if times and value == value:
+            for time in times:
+                self.put(column, time, value)
+            self.last[column] = times[-1]
+
+    def repeat_all(self, until: int) -> None:
+        if until - min(self.last) > self.period:
+            for column in range(len(self.tags)):
+                self.repeat(column, until)
+
+    def vouch(self, until: int) -> None:
+        """A silence longer than the bridge stays a gap."""
+        if until - self.vouched > self.bridge:
+            self.repeat_all(self.vouched)
+            self.last = [until - self.period] * len(self.tags)
+        self.vouched = max(self.vouched, until)
+
+    def advance(self, now: int, lag: int) -> None:
+        if self.newest:
+            self.offset, self.newest = self.newest - now, 0
+        elif self.offset is None and self.guess and now >= self.guess[1]:
+            self.offset = self.guess[0]
+            self.vouch(self.guess[1] - GRACE + self.offset)
+        if self.offset is None:
+            return
+        self.vouch(now + self.offset)
+        self.repeat_all(now + self.offset - lag)
+
+    def take(self) -> Block:
+        times = sorted(self.rows)
+        values = np.array([self.rows[time] for time in times], dtype=np.float64)
+        self.rows = {}
+        return Block(self.tags, np.array(times, dtype=np.int64), values)
+
+
+class Hold:
+    """Passes changes on at their own times, and repeats unchanged values once per period.
+
+    Use one per device or link, and call `flush` whenever that shows a sign of life. Each asset
+    follows the clock of its own timestamps, however far that is from ours.
+
+    bridge: the longest silence, in seconds, that is filled once the link shows life again.
+    recorded: True for history, whose clock stands still between changes.
+    """
+
+    def __init__(self, context: SourceContext, bridge: float, recorded: bool = False) -> None:
+        self._context, self._bridge, self._recorded = context, bridge, recorded
+        self._assets: dict[tuple[str, ...], _Asset] = {}
+        self._places: dict[str, tuple[_Asset, int]] = {}
+        self._latest = clocks.time_ns() + _DAY
+
+    def add(self, tag: str, time: int, value: float) -> None:
+        """A change at `time` (ns). NaN, for bad quality, ends the repeats."""
+        asset, column = self._places.get(tag) or self._place(tag)
+        if not isfinite(value):
+            value = nan
+        # An absurd time is the host's to reject, and must not set the asset's clock.
+        if _YEAR_2000 < time < self._latest:
+            if time > asset.vouched:
+                asset.vouch(time)
+            if time > asset.newest:
+                asset.newest = time
+            if time - asset.last[column] > asset.period:
+                asset.repeat(column, time)
+            if time > asset.last[column]:
+                asset.last[column] = time
+        elif not isfinite(asset.held[column]):
+            asset.last[column] = max(asset.last[column], asset.vouched)
+        asset.held[column] = value
+        asset.put(column, time, value)
+
+    def seed(self, tag: str, now: int, value: float) -> None:
+        """A present value of unknown age, as sent on connecting. now: the sender's clock (ns)."""
+        asset, column = self._places.get(tag) or self._place(tag)
+        if not isfinite(asset.held[column]):
+            asset.last[column] = max(asset.last[column], asset.vouched - asset.period)
+        asset.held[column] = value if isfinite(value) else nan
+        ours = self._now()
+        asset.guess = now - ours, ours + GRACE
+
+    def postpone(self) -> None:
+        """Older data is still coming: keep the seeded values back, or it would count as late."""
+        for asset in self._assets.values():
+            if asset.guess:
+                asset.guess = asset.guess[0], self._now() + GRACE
+
+    def release(self, tags: Iterable[str]) -> None:
+        """Stop repeating these tags: their values are no longer known."""
+        for tag in tags:
+            if tag in self._places:
+                asset, column = self._places[tag]
+                asset.held[column] = nan
+                if not any(map(isfinite, asset.held)):
+                    asset.offset, asset.guess, asset.vouched, asset.newest = None, None, 0, 0
+
+    def flush(self) -> list[Block]:
+        """The changes since the last call, and the repeats that are due: one block per asset."""
+        self._latest = clocks.time_ns() + _DAY
+        now = self._now()
+        for asset in self._assets.values():
+            asset.advance(now, 0 if self._recorded else LAG)
+        return [asset.take() for asset in self._assets.values() if asset.rows]
+
+    def _now(self) -> int:
+        return 0 if self._recorded else clocks.monotonic_ns()
+
+    def _place(self, tag: str) -> tuple[_Asset, int]:
+        tags = next((tags for tags in self._context.assets if tag in tags), (tag,))
+        if tags not in self._assets:
+            self._assets[tags] = _Asset(tags, self._context.tags.get(tag) or 1.0, self._bridge)
+        self._places[tag] = self._assets[tags], tags.index(tag)
+        return self._places[tag]

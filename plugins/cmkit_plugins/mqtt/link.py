@@ -1,0 +1,157 @@
+"""One connection to a broker, driven on the caller's thread.
+
+paho's own thread dies silently on an error and reconnects without resubscribing. Without it,
+every failure is an exception for the host to handle.
+"""
+
+import select
+import ssl
+import time
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+from uuid import uuid4
+
+import paho.mqtt.client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from pydantic import AnyUrl, SecretStr, UrlConstraints, model_validator
+
+from cmkit import CmkitError, ConfigPath, Options
+
+KEEPALIVE = 10  # seconds; paho gives up on a frozen broker after twice this
+TIMEOUT = 10
+
+
+class BrokerConfig(Options):
+    url: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["mqtt", "mqtts"], host_required=True)]
+    """mqtt://host:1883, or mqtts://host:8883 for TLS."""
+    protocol: Literal["5", "3.1.1"] = "5"
+    """The MQTT version."""
+    username: str | None = None
+    """The login, if the broker asks for one."""
+    password: SecretStr | None = None
+    """Its password. Write "${NAME}" to take it from the environment."""
+    ca: ConfigPath | None = None
+    """The PEM certificate that signed the broker's; the system's authorities when absent."""
+    certificate: ConfigPath | None = None
+    """A PEM client certificate, if the broker asks for one."""
+    private_key: ConfigPath | None = None
+    """Its key, unless the certificate's file holds it."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.url.username or self.url.password:
+            raise ValueError("give the login as username and password, not in the url")
+        if self.url.scheme == "mqtt" and (self.ca or self.certificate):
+            raise ValueError("certificates need a url that starts with mqtts://")
+        if self.password and not self.username:
+            raise ValueError("a password needs a username")
+        return self
+
+
+def new_client_id() -> str:
+    """23 letters and digits, which every broker must accept."""
+    return f"cmkit{uuid4().hex[:18]}"
+
+
+class Link:
+    def __init__(self, config: BrokerConfig, client_id: str, session_expiry: int = 0) -> None:
+        """session_expiry: seconds that the broker keeps our messages after we leave."""
+        self.config, self._expiry = config, session_expiry
+        self.v5 = config.protocol == "5"
+        self.session_present = False
+        self._answer: list[ReasonCode] | None = None
+        self._farewell = ""
+        self.client = paho.Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if self.v5 else not session_expiry,
+            protocol=paho.MQTTv5 if self.v5 else paho.MQTTv311,
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
+        self.client.on_connect = self._on_connect
+        self.client.on_disconnect = self._on_disconnect
+        self.client.on_subscribe = lambda client, data, mid, codes, _: self._answered(codes)
+        self.client.on_publish = lambda client, data, mid, code, _: self._answered([code])
+
+    def connect(self, **v5_properties: int) -> None:
+        config, secure = self.config, self.config.url.scheme == "mqtts"
+        if config.username:
+            password = config.password and config.password.get_secret_value()
+            self.client.username_pw_set(config.username, password or None)
+        session: dict[str, Any] = {}
+        if self.v5:
+            properties = Properties(PacketTypes.CONNECT)
+            for name, value in {"SessionExpiryInterval": self._expiry, **v5_properties}.items():
+                setattr(properties, name, value)
+            session = {"clean_start": not self._expiry, "properties": properties}
+        host, port = (config.url.host or "").strip("[]"), config.url.port
+        try:
+            if secure:
+                self.client.tls_set_context(self._tls())
+            (code,) = self.ask(
+                lambda: self.client.connect(
+                    host, port or (8883 if secure else 1883), KEEPALIVE, **session
+                )
+            )
+        except OSError as error:
+            raise CmkitError(f"cannot connect to {config.url}: {error}") from error
+        if code.is_failure:
+            hint = '; try protocol = "3.1.1"' if code == "Unsupported protocol version" else ""
+            raise CmkitError(f"{config.url} refused the connection: {code}{hint}")
+
+    def ask(self, request: Callable[[], object]) -> list[ReasonCode]:
+        """Connect, subscribe or publish, and wait for the broker's answer."""
+        self._answer = None
+        request()
+        deadline = time.monotonic() + TIMEOUT
+        while self._answer is None:
+            if time.monotonic() > deadline:
+                raise CmkitError(f"{self.config.url} did not answer within {TIMEOUT} s")
+            if self.wait(0.2):
+                self.client.loop_read()
+        return self._answer
+
+    def wait(self, seconds: float) -> bool:
+        """Send what is due, then wait for input. Raises if the connection is lost."""
+        self.client.loop_misc()
+        if self.client.want_write():
+            self.client.loop_write()
+        socket = self.client.socket()
+        if socket is None:
+            raise CmkitError(f"lost the connection to {self.config.url}{self._farewell}")
+        if isinstance(socket, ssl.SSLSocket) and socket.pending():
+            return True
+        return bool(select.select([socket], [], [], max(seconds, 0))[0])
+
+    def close(self) -> None:
+        self.client.disconnect()
+        if socket := self.client.socket():  # the goodbye could not be written
+            socket.close()
+
+    def _tls(self) -> ssl.SSLContext:
+        config = self.config
+        for path in filter(None, (config.ca, config.certificate, config.private_key)):
+            path.stat()  # ssl's own error names no file
+        context = ssl.create_default_context(cafile=config.ca)
+        if config.certificate:
+            context.load_cert_chain(config.certificate, config.private_key)
+        return context
+
+    def _answered(self, codes: list[ReasonCode]) -> None:
+        self._answer = codes
+
+    def _on_connect(
+        self, client: object, data: object, flags: paho.ConnectFlags, code: ReasonCode, _: object
+    ) -> None:
+        self.session_present = flags.session_present
+        self._answered([code])
+
+    def _on_disconnect(
+        self, client: object, data: object, flags: object, code: ReasonCode, _: object
+    ) -> None:
+        if code.is_failure and code != "Unspecified error":
+            self._farewell = f": {code}"

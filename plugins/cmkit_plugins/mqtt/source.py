@@ -1,0 +1,175 @@
+"""The conversation with the broker: subscribing, gathering messages, acknowledging them."""
+
+import logging
+import time
+from collections import deque
+from functools import partial
+from typing import Annotated
+
+from paho.mqtt.client import MQTTMessage, topic_matches_sub
+from paho.mqtt.subscribeoptions import SubscribeOptions
+from pydantic import Field
+
+from cmkit import Block, CmkitError, Options, Receipt, Seconds, Source, SourceContext
+from cmkit_plugins.mqtt.link import BrokerConfig, Link, new_client_id
+from cmkit_plugins.mqtt.mapping import Mapping
+from cmkit_plugins.mqtt.payloads import Payloads
+from cmkit_plugins.mqtt.sparkplug import NAMESPACE, Sparkplug
+
+MAX_PAYLOAD = 4 << 20
+# One read ends after this many messages or bytes, or this long after its first message.
+BATCH, BATCH_BYTES, LINGER = 2000, 8 << 20, 0.02
+SILENT_AFTER = 60
+# Three connections lost within this many seconds are reported as flapping.
+FLAPPING = 120
+
+_LEVEL = r"(\+|[^/+#\x00]*)"
+TopicFilter = Annotated[str, Field(min_length=1, pattern=rf"^({_LEVEL}/)*(#|{_LEVEL})$")]
+
+
+class MqttConfig(BrokerConfig):
+    topics: Annotated[tuple[TopicFilter, ...], Field(min_length=1)]
+    """Topics to subscribe to, with + and # as wildcards."""
+    mapping: Mapping = Mapping()
+    """How to read JSON. By default a tag is "<topic>/<field>", or the topic of a bare number."""
+    client_id: str | None = None
+    """Must be unique at the broker. By default it is made once and kept in the state folder."""
+    session: Seconds = 7 * 86400
+    """How long the broker keeps messages while cmkit is away. Under 3.1.1 the broker decides."""
+    in_flight: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """How many unacknowledged messages the broker allows: by default 8000, or 20 under 3.1.1."""
+    rebirth: bool = False
+    """Ask Sparkplug nodes to repeat their births when needed. This writes to the plant's broker."""
+
+
+class MqttSource(Source):
+    """Numbers, JSON and Sparkplug B from an MQTT broker, acknowledged once they are stored."""
+
+    config: MqttConfig
+
+    def __init__(self, config: Options | None = None, context: SourceContext | None = None) -> None:
+        super().__init__(config, context)
+        self._link: Link | None = None
+        self._losses: deque[float] = deque(maxlen=3)
+        self._window = self.config.in_flight or (8000 if self.config.protocol == "5" else 20)
+
+    def open(self) -> None:
+        config, context = self.config, self.context
+        client_id = self._lasting_id()
+        expiry = round(config.session) if client_id else 0
+        self._link = link = Link(config, client_id or new_client_id(), expiry)
+        may_write = config.rebirth and not context.probing
+        self._sparkplug = Sparkplug(context, link.client.publish if may_write else None)
+        self._payloads = Payloads(config.mapping, context)
+        self._unconfirmed = self._messages = self._bytes = 0
+        self._acks: list[int] = []
+        self._topics: set[str] = set()
+        self._silent, self._opened = set(config.topics), time.monotonic()
+        link.client.on_message = self._on_message
+        # The broker drops larger packets unseen, so those just past our limit still get counted.
+        link.connect(ReceiveMaximum=self._window, MaximumPacketSize=4 * MAX_PAYLOAD)
+        log = logging.getLogger("cmkit.source")
+        log.info("%s: %s session", context.name, "resumed its" if link.session_present else "new")
+        self._subscribe(link)
+        self._sparkplug.start()
+
+    def read(self, timeout: float) -> list[Block | Receipt]:
+        assert self._link
+        try:
+            self._gather(self._link, timeout)
+        except CmkitError:
+            if not self._messages:  # else hand them over first: the next read fails again
+                self._losses.append(time.monotonic())
+                raise
+        self._report_health()
+        items: list[Block | Receipt] = [*self._payloads.flush(), *self._sparkplug.flush()]
+        if self._acks:
+            urgent = self._is_urgent()
+            items.append(Receipt(partial(self._acknowledge, self._link, self._acks), urgent))
+            self._unconfirmed += len(self._acks)
+        self._acks, self._messages, self._bytes = [], 0, 0
+        return items
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def _lasting_id(self) -> str | None:
+        """None where a lasting session would be left behind, or taken from a running daemon."""
+        if self.context.probing:
+            return None
+        if self.config.client_id or self.context.folder is None:
+            return self.config.client_id
+        path = self.context.folder / "client-id"
+        if not path.exists() or not path.read_text().strip():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(new_client_id())
+        return path.read_text().strip()
+
+    def _subscribe(self, link: Link) -> None:
+        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        for topic in self.config.topics:
+            how = {"options": options} if link.v5 else {"qos": 1}
+            (code,) = link.ask(partial(link.client.subscribe, topic, **how))  # type: ignore[arg-type]
+            if code.is_failure:
+                raise CmkitError(f"{self.config.url} refused the topic {topic}: {code}")
+
+    def _gather(self, link: Link, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while link.wait(0 if self._acks and self._is_urgent() else deadline - time.monotonic()):
+            deadline = min(deadline, time.monotonic() + LINGER)
+            before = -1
+            while before < self._messages:  # paho reads one packet a call
+                if self._messages >= BATCH or self._bytes >= BATCH_BYTES:
+                    return
+                before = self._messages
+                link.client.loop_read()
+            if time.monotonic() > deadline:
+                return
+
+    def _on_message(self, client: object, data: object, message: MQTTMessage) -> None:
+        payload = bytes(message.payload)
+        self._messages += 1
+        self._bytes += len(payload)
+        if message.qos:
+            self._acks.append(message.mid)
+        try:
+            topic = message.topic
+            if self._silent:
+                self._topics.add(topic)
+            if message.retain:  # of unknown age, and sent again at every start
+                self.context.count("retained")
+            elif len(payload) > MAX_PAYLOAD:
+                self.context.count("too large")
+            elif topic.startswith(NAMESPACE):
+                self._sparkplug.add(topic, payload)
+            else:
+                self._payloads.add(topic, payload, message.dup)
+        except ValueError:
+            self.context.count("unreadable")
+
+    def _is_urgent(self) -> bool:
+        return 2 * (self._unconfirmed + len(self._acks)) >= self._window
+
+    def _acknowledge(self, link: Link, ids: list[int]) -> None:
+        # Packet ids mean nothing on a later connection.
+        if link is self._link:
+            self._unconfirmed -= len(ids)
+            for packet_id in ids:
+                link.client.ack(packet_id, 1)
+
+    def _report_health(self) -> None:
+        now = time.monotonic()
+        for wanted in list(self._silent):
+            if any(topic_matches_sub(wanted, topic) for topic in self._topics):
+                self._silent.remove(wanted)
+                self.context.report(wanted, None)
+            elif now - self._opened > SILENT_AFTER:
+                self.context.report(
+                    wanted, "nothing arrives: check it and the broker's access list"
+                )
+        self._topics.clear()
+        flapping = len(self._losses) == 3 and now - self._losses[0] < FLAPPING
+        problem = "the connection keeps dropping: does another client use the same client_id?"
+        self.context.report("connection", problem if flapping else None)

@@ -1,0 +1,155 @@
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cmkit import SourceContext
+from cmkit.times import SECOND, to_ns
+from cmkit_plugins.mqtt.mapping import Mapping
+from cmkit_plugins.mqtt.payloads import Payloads
+
+TIME = to_ns(datetime(2026, 3, 5, 6, 0, 0, 250_000, UTC))
+WHOLE = TIME - SECOND // 4
+
+
+def decode(messages, tags=(), period=1.0, **mapping):
+    """Returns the (tag, time, value) of all good values on topic "t", and the counts."""
+    context = SourceContext(tags=dict.fromkeys(tags, period))
+    payloads = Payloads(Mapping.model_validate(mapping), context)
+    for message in messages:
+        payloads.add("t", message if isinstance(message, bytes) else json.dumps(message).encode())
+    return [
+        (tag, time, value)
+        for block in payloads.flush()
+        for time, row in zip(block.times.tolist(), block.values.tolist(), strict=True)
+        for tag, value in zip(block.tags, row, strict=True)
+        if value == value
+    ], context.counts
+
+
+SHAPES = {
+    "flat": ({"timestamp": 1772690400.25, "vib": 2.41}, {}, "t/vib", TIME),
+    "quoted": ({"timestamp": "1772690400250", "vib": "2.41"}, {}, "t/vib", TIME),
+    "microseconds": ({"timestamp": TIME // 1000, "vib": 2.41}, {}, "t/vib", TIME),
+    "nanoseconds": ({"timestamp": TIME, "vib": 2.41}, {}, "t/vib", TIME),
+    "rows": ([{"timestamp": "2026-03-05T07:00:00.25+01:00", "vib": 2.41}], {}, "t/vib", TIME),
+    "umh": ({"timestamp_ms": 1772690400250, "value": 2.41}, {}, "t/value", TIME),
+    "slashes": ({"timestamp": TIME, "a": {"/port[2]/x": 2.41}}, {}, "t/a//port[2]/x", TIME),
+    "tasmota": (
+        {"Time": "2026-03-05T07:00:00", "ENERGY": {"Current": 2.41}},
+        {"time": "Time", "timezone": "Europe/Berlin"},
+        "t/ENERGY/Current",
+        WHOLE,
+    ),
+    "kepware": (
+        {"timestamp": 1772690999900, "values": [{"id": "P.Vib", "v": 2.41, "t": 1772690400250}]},
+        {"preset": "kepware"},
+        "t/P.Vib",
+        TIME,
+    ),
+    "siemens": (
+        {"records": [{"vals": [{"id": 101, "val": "2.41", "ts": "2026-03-05T06:00:00.250Z"}]}]},
+        {"preset": "siemens", "records": "records/vals"},
+        "t/101",
+        TIME,
+    ),
+    "telegraf": (
+        {"name": "pump", "tags": {"a": "P1"}, "fields": {"vib": 2.41}, "timestamp": 1772690400},
+        {"preset": "telegraf"},
+        "t/pump/P1/vib",
+        WHOLE,
+    ),
+    "telegraf batch": (
+        {"metrics": [{"name": "pump", "fields": {"vib": 2.41}, "timestamp": 1772690400}]},
+        {"preset": "telegraf"},
+        "t/pump/vib",
+        WHOLE,
+    ),
+    "pubsub": (
+        {"Messages": [{"Timestamp": "2026-03-05T06:00:00Z", "Payload": {"V": {"Value": 2.41}}}]},
+        {"records": "Messages", "value": "Payload", "time": "Timestamp", "on_change": True},
+        "t/V/Value",
+        WHOLE,
+    ),
+}
+
+
+@pytest.mark.parametrize(("message", "mapping", "tag", "when"), SHAPES.values(), ids=SHAPES)
+def test_a_shape_gives_the_same_tag_when_wanted_and_when_listed(message, mapping, tag, when):
+    assert decode([message], [tag], **mapping) == ([(tag, when, 2.41)], {})
+    assert decode([message], **mapping) == ([(tag, when, 2.41)], {})
+
+
+def test_bare_values_take_the_time_of_arrival():
+    before = time.time_ns()
+    found, _ = decode([b"2.41", b" 3\n", b"true", b"ON"], ["t"], states={"ON": 7})
+    assert [value for *_, value in found] == [2.41, 3, 1, 7]
+    assert all(before <= when <= time.time_ns() for _, when, _ in found)
+
+
+def test_a_bad_field_costs_only_itself():
+    message = b'\xef\xbb\xbf{"a": NaN, "b": "Fault", "c": null, "d": {}, "e": 1%s, "f": 2}'
+    found, counts = decode([message % (b"0" * 400)], [f"t/{field}" for field in "abcdef"])
+    assert [(tag, value) for tag, _, value in found] == [("t/f", 2)]
+    assert counts == {"not a number": 3}
+
+
+@pytest.mark.parametrize("on_change", [True, False])
+def test_kepware_items_match_by_id_and_bad_quality_is_left_out(on_change):
+    items = [
+        {"id": "name", "v": "pump", "q": True, "t": 1772690400100},
+        {"id": "b", "v": 5, "q": False, "t": 1772690400200},
+        {"id": "a", "v": 1, "q": True, "t": 1772690400250},
+    ]
+    later = [{"id": "b", "v": 6, "q": True, "t": 1772690400251}, {"id": "a", "v": 9, "t": "?"}]
+    messages = [{"values": items}, {"values": later}]
+    found, counts = decode(messages, ["t/a", "t/b"], preset="kepware", on_change=on_change)
+    assert sorted(found) == [("t/a", TIME, 1), ("t/b", TIME + 1_000_000, 6)]
+    assert counts == {"bad quality": 1, "unreadable": 1}
+
+
+def test_unchanged_fields_are_repeated_until_they_are_null():
+    messages = [{"timestamp": 1772690400 + i, "a": i} for i in range(12)]
+    messages[0]["b"], messages[4]["b"] = 1, None
+    found, _ = decode(messages, ["t/a", "t/b"], on_change=True)
+    assert [(when - WHOLE) // SECOND for tag, when, _ in found if tag == "t/b"] == [0, 1, 2, 3]
+
+
+def test_the_repeated_autumn_hour_keeps_its_order():
+    stamps = ["01:50", "02:10", "02:30", "02:50", "02:10", "02:30", "02:50", "03:10"]
+    messages = [{"timestamp": f"2026-10-25T{stamp}", "a": 1} for stamp in stamps]
+    times = [when for _, when, _ in decode(messages, ["t/a"], timezone="Europe/Berlin")[0]]
+    assert times == [times[0] + i * 1200 * SECOND for i in range(8)]
+
+
+def test_an_array_is_a_waveform_at_the_assets_period():
+    found, _ = decode([{"timestamp": TIME, "x": [1, 2, 3]}], ["t/x"], period=0.001)
+    assert found == [("t/x", TIME + i * 1_000_000, i + 1) for i in range(3)]
+
+
+@pytest.mark.parametrize("junk", [b"", b"\xff", b"{", b"[" * 5000, b'{"timestamp": "soon"}'])
+def test_junk_is_refused(junk):
+    with pytest.raises(ValueError):
+        decode([junk], ["t/a"])
+
+
+KEYS = st.sampled_from(["timestamp", "values", "metrics", "id", "v", "q", "t", "a", "fields"])
+STAMPS = st.sampled_from(["0001-01-01T00:00+01:00", "9999-12-31T23:59", "1e999", "a"])
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | STAMPS
+JSON = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
+
+
+@given(st.lists(JSON), st.sampled_from([None, "kepware", "telegraf"]), st.booleans())
+def test_any_json_is_read_or_refused_and_the_next_message_is_unharmed(messages, preset, wanted):
+    context = SourceContext(tags={"t": 1.0, "t/a": 1.0, "t/a/v": 1.0, "z": 1.0} if wanted else {})
+    payloads = Payloads(Mapping(preset=preset), context)
+    for message in messages:
+        try:
+            payloads.add("t", json.dumps(message).encode())
+        except ValueError:
+            context.count("unreadable")
+    payloads.add("z", b'{"v": 4, "fields": 4}' if preset else b"4")
+    assert [block.values.tolist() for block in payloads.flush() if block.tags == ("z",)] == [[[4]]]

@@ -1,0 +1,173 @@
+import signal
+import subprocess
+
+import pytest
+from pydantic import ValidationError
+
+from cmkit import CmkitError
+from cmkit_plugins.mqtt import link, source
+from support.common import program
+from support.live import Host, make_certificate
+from support.mosquitto import Mosquitto
+
+TAG = "plant/p/vib"
+both_versions = pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with Mosquitto(tmp_path) as broker:
+        yield broker
+
+
+def host(broker, folder=None, probing=False, **options):
+    options = {"url": broker.url, "topics": ["plant/+"], **options}
+    return Host("mqtt", options, [TAG], folder=folder, probing=probing)
+
+
+def rows(values):
+    return [("plant/p", {"timestamp": 1_700_000_000 + value, "vib": value}) for value in values]
+
+
+@both_versions
+def test_what_was_not_confirmed_or_came_meanwhile_is_delivered_again(broker, tmp_path, protocol):
+    with host(broker, tmp_path, protocol=protocol) as first:
+        broker.publish(rows(range(5)))
+        first.read_until(lambda: len(first.values(TAG)) == 5)
+        first.confirming = False
+        broker.publish(rows(range(5, 10)))
+        first.read_until(lambda: len(first.values(TAG)) == 10)
+    broker.publish(rows(range(10, 100)))
+    with host(broker, tmp_path, protocol=protocol) as second:
+        second.read_until(lambda: 99 in second.values(TAG))
+    assert second.values(TAG) == list(range(5, 100))
+
+
+def test_a_receipt_from_an_earlier_connection_acknowledges_nothing(broker, tmp_path):
+    with host(broker, tmp_path) as mine:
+        mine.confirming = False
+        broker.publish(rows([1]))
+        mine.read_until(lambda: mine.receipts)
+        mine.reopen()
+        mine.receipts[0].confirm()
+        mine.reopen()
+        mine.read_until(lambda: mine.values(TAG)[1:] == [1])
+
+
+def test_a_nearly_used_window_makes_the_receipt_urgent(broker):
+    with host(broker, protocol="3.1.1") as mine:
+        mine.confirming = False
+        broker.publish(rows([0]))
+        mine.read_until(lambda: mine.receipts)
+        broker.publish(rows(range(1, 50)))
+        mine.read_until(lambda: len(mine.values(TAG)) >= 20)
+    assert (mine.receipts[0].urgent, mine.receipts[-1].urgent) == (False, True)
+
+
+@both_versions
+def test_topics_are_subscribed_on_every_connect(broker, tmp_path, protocol):
+    mine = host(broker, tmp_path, protocol=protocol)
+    broker.stop()
+    with pytest.raises(CmkitError, match="cannot connect to mqtt://127"):
+        mine.reopen()
+    for value in range(3):
+        broker.start()
+        mine.reopen()
+        broker.publish(rows([value]))
+        mine.read_until(lambda value=value: value in mine.values(TAG))
+        broker.stop()
+        assert "lost the connection" in str(mine.read_until_lost())
+    mine.source.close()
+
+
+def test_a_frozen_broker_is_noticed(broker, monkeypatch):
+    monkeypatch.setattr(link, "KEEPALIVE", 1)
+    with host(broker) as mine:
+        broker.process.send_signal(signal.SIGSTOP)
+        assert "Keep alive timeout" in str(mine.read_until_lost())
+
+
+def test_default_ids_differ_and_a_check_leaves_the_daemons_session_alone(broker, tmp_path):
+    one, other = host(broker, tmp_path / "a"), host(broker, tmp_path / "b")
+    with one, other, host(broker, tmp_path / "a", probing=True) as check:
+        broker.publish(rows([1]))
+        for each in one, other, check:
+            each.read_until(lambda each=each: each.values(TAG) == [1])
+
+
+def test_two_clients_with_one_id_are_reported(broker):
+    with host(broker, client_id="same") as mine:
+        for _ in range(3):
+            with host(broker, client_id="same"):
+                mine.read_until_lost()
+            mine.reopen()
+        mine.read()
+    assert "same client_id" in mine.context.problems["connection"]
+
+
+@both_versions
+def test_junk_is_counted_and_acknowledged_and_good_messages_pass(broker, protocol):
+    junk = [("plant/p", b"offline \xff")] * 20
+    with host(broker, protocol=protocol) as mine:
+        huge = [("plant/p", b" " * (source.MAX_PAYLOAD + 1))]
+        broker.publish(huge + [each for row in rows(range(100)) for each in (*junk, row)])
+        mine.read_until(lambda: len(mine.values(TAG)) == 100)
+    assert mine.context.counts == {"unreadable": 2000, "too large": 1}
+
+
+@both_versions
+def test_a_retained_value_is_never_taken_as_a_sample(broker, tmp_path, protocol):
+    broker.publish([("plant/p", {"vib": 666})], retain=True)
+    for _ in range(2):
+        with host(broker, tmp_path, protocol=protocol) as mine:
+            broker.publish(rows([1]))
+            mine.read_until(lambda mine=mine: mine.values(TAG))
+        assert mine.values(TAG) == [1]
+
+
+def test_a_topic_that_never_delivers_is_named(broker, monkeypatch):
+    monkeypatch.setattr(source, "SILENT_AFTER", 0)
+    with host(broker, topics=["plant/#", "typo/#"]) as mine:
+        broker.publish(rows([1]))
+        mine.read_until(lambda: mine.values(TAG))
+    assert list(mine.context.problems) == ["typo/#"]
+
+
+def test_tls_is_verified_and_a_login_is_checked(tmp_path):
+    ca = make_certificate(tmp_path, "ca", "DNS:ca")
+    pem = make_certificate(tmp_path, "broker", "IP:127.0.0.1", ca)
+    users = tmp_path / "users"
+    subprocess.run([program("mosquitto_passwd"), "-c", "-b", users, "me", "hunter2"], check=True)
+    lines = f"certfile {pem}", f"keyfile {pem.with_suffix('.key')}", f"password_file {users}"
+    with Mosquitto(tmp_path, *lines) as broker:
+        good = {"url": f"mqtts://127.0.0.1:{broker.port}", "ca": ca}
+        good |= {"username": "me", "password": "hunter2"}
+        with host(broker, **good) as mine:
+            broker.publish(rows(range(300)), ca=ca)
+            mine.read_until(lambda: len(mine.values(TAG)) == 300)
+        for wrong, cause in [
+            ({"ca": None}, "certificate verify failed"),
+            ({"url": f"mqtts://localhost:{broker.port}"}, "Hostname mismatch"),
+            ({"password": "hunter3"}, "Not authorized"),
+            ({"ca": tmp_path / "absent.pem"}, "absent.pem"),
+        ]:
+            with pytest.raises(CmkitError, match=cause) as caught, host(broker, **good | wrong):
+                pass
+            assert "hunter" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"url": "mqtt://me:hunter2@127.0.0.1"},
+        {"url": "http://127.0.0.1"},
+        {"ca": "ca.pem"},
+        {"topics": ["a/#/b"]},
+        {"topics": []},
+        {"mapping": {"timezone": "Mars/Olympus"}},
+    ],
+)
+def test_a_bad_config_is_refused_before_connecting(wrong):
+    with pytest.raises(ValidationError) as caught:
+        source.MqttConfig.model_validate({"url": "mqtt://127.0.0.1", "topics": ["#"], **wrong})
+    assert "hunter2" not in str(caught.value)
