@@ -146,12 +146,12 @@ class Config(Options):
                     Layout(tuple(asset.signals), asset, {})
 
     def _create(self, kind: PluginKind, name: str, choice: Choice, *more: object) -> Any:
-        registry = Registry.installed()
         with blamed_on(f"{self.path}: {kind}s.{name}"):
-            given = from_environment(choice.options)
-            options = registry.options(kind, choice.type, given, self.path.absolute().parent)
+            plugin = Registry.installed().load(kind, choice.type)
+            given, folder = from_environment(choice.options), self.path.absolute().parent
+            options = validate(plugin.config_class(), given, folder, [*type(choice).model_fields])
             try:
-                return registry.load(kind, choice.type)(options, *more)
+                return plugin(options, *more)
             except CmkitError:
                 raise
             except Exception as error:

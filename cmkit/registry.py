@@ -12,7 +12,6 @@ from typing import Any, Literal, Self
 import pluggy
 
 from cmkit.contracts.episode import stable_id
-from cmkit.contracts.plugin import Options
 from cmkit.errors import CmkitError, suggestion
 from cmkit.validation import validate
 
@@ -127,11 +126,6 @@ class Registry:
             raise CmkitError(f"{kind} {name!r} is broken: it must define {', '.join(missing)}")
         return found
 
-    def options(
-        self, kind: PluginKind, name: str, given: Mapping[str, Any], folder: Path = Path()
-    ) -> Options:
-        config_class: type[Options] = self.load(kind, name).config_class()
-        return validate(config_class, given, folder)
-
     def create(self, kind: PluginKind, name: str, given: Mapping[str, Any] | None = None) -> Any:
-        return self.load(kind, name)(self.options(kind, name, given or {}))
+        plugin = self.load(kind, name)
+        return plugin(validate(plugin.config_class(), given or {}))

@@ -12,20 +12,24 @@ from cmkit.errors import CmkitError, suggestion
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
-def validate(kind: type[Settings], given: Mapping[str, Any], folder: Path = Path()) -> Settings:
+def validate(
+    kind: type[Settings], given: Mapping[str, Any], folder: Path = Path(), also: Sequence[str] = ()
+) -> Settings:
+    """`also`: keys that the host took out of the same table, to suggest beside the class's own."""
     try:
         return kind.model_validate(given, context={"folder": folder})
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so it is told first.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise CmkitError("\n".join(_describe(kind, problem) for problem in problems[:10])) from None
+        raise CmkitError("\n".join(_describe(kind, p, also) for p in problems[:10])) from None
 
 
-def _describe(kind: type[BaseModel], problem: ErrorDetails) -> str:
+def _describe(kind: type[BaseModel], problem: ErrorDetails, also: Sequence[str]) -> str:
     path = problem["loc"]
     place = ".".join(map(str, path))
     if problem["type"] == "extra_forbidden":
-        return f"{place}: unknown key{suggestion(str(path[-1]), _keys_beside(kind, path))}"
+        known = [*_keys_beside(kind, path), *(also if len(path) == 1 else ())]
+        return f"{place}: unknown key{suggestion(str(path[-1]), known)}"
     if problem["type"] == "missing":
         return f"{place}: this key is required"
     message = problem["msg"].removeprefix("Value error, ")

@@ -1,0 +1,69 @@
+import logging
+
+import numpy as np
+import pytest
+
+from cmkit import Block, Episode, Event, Reading, now
+from cmkit.config import SinkConfig
+from cmkit.daemon.feed import MOST_QUEUED, Feed, sort_out
+from cmkit.daemon.logs import Plain, RateLimit
+from cmkit.daemon.routing import Router
+from cmkit.registry import Registry
+from support.common import wait_for
+
+
+def block(tags, times, values):
+    return Block(tuple(tags), np.array(times), np.array(values, float))
+
+
+def test_blocks_are_dealt_to_each_asset_in_its_own_order_of_signals():
+    router = Router({"one": ("b", "a"), "two": ("c", "a")})
+    blocks = [block("abx", [2, 1], [[1, 2, 9], [3, 4, 9]]), block("c", [1, 3, 3], [[5], [6], [7]])]
+    dealt = {name: (times, values) for name, times, values in router.deal(blocks, sort=True)}
+    np.testing.assert_equal(dealt["one"], ([1, 2], [[4, 3], [2, 1]]))
+    np.testing.assert_equal(dealt["two"], ([1, 2, 3], [[5, 3], [np.nan, 1], [6, np.nan]]))
+
+
+def test_a_bad_reading_has_no_value_and_junk_from_a_plugin_is_an_error():
+    ((_, _, values),), _ = sort_out([Reading("a", now(), None), Reading("a", now(), True)])
+    np.testing.assert_equal(values, [[np.nan], [1]])
+    with pytest.raises(TypeError, match="not dict"):
+        sort_out([{"a": 1}])
+    with pytest.raises(TypeError, match="a Block needs"):
+        sort_out([block("ab", [1], [[1]])])
+
+
+def test_a_source_that_outruns_the_pipeline_is_held_back_and_loses_nothing():
+    feed = Feed(Registry.installed().create("source", "simulator"), lambda: None)
+    feed.thread.start()
+    wait_for(lambda: feed.held_back_at > 0)
+    first, _ = feed.take()
+    assert sum(block.values.size for block in first) < 1.2 * MOST_QUEUED
+    later = wait_for(lambda: feed.take()[0])
+    feed.stop()
+    assert len(set(np.diff(np.concatenate([block.times for block in first + later])))) == 1
+
+
+def event(asset="pump-1", kind="machine", type="raised", **more):
+    episode = Episode(asset=asset, kind=kind, started_at=now(), message="")
+    return Event(
+        id="", type=type, time=now(), box="", asset=asset, episode=episode, message="", **more
+    )
+
+
+def test_a_sink_gets_what_its_filters_ask_for():
+    sink = SinkConfig(type="log", assets=["pump-*"], kinds=["machine"])
+    assert sink.wants(event(), mirrors=False)
+    assert not sink.wants(event("fan"), mirrors=False)
+    assert not sink.wants(event(kind="sensor"), mirrors=False)
+    for quiet in (event(type="updated"), event(muted=True)):
+        assert sink.wants(quiet, mirrors=True) and not sink.wants(quiet, mirrors=False)
+
+
+def test_the_log_has_no_floods_secrets_or_forged_lines():
+    limit = RateLimit()
+    text = "at mqtt://me:hunter2@host\nerror: forged"
+    records = [logging.LogRecord("cmkit", 30, "x.py", 1, text, (), None) for _ in range(2000)]
+    lines = [Plain(tracebacks=False).format(record) for record in records if limit.filter(record)]
+    assert len(lines) == 10 and "left out for a minute" in lines[-1]
+    assert lines[0].endswith("warning: at mqtt://me:***@host error: forged")

@@ -1,0 +1,83 @@
+"""Small plants, and ways to play them through the pipeline."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from cmkit.engine.monitor import Monitor
+from cmkit.engine.results import Verdicts
+from cmkit.engine.settings import Settings
+from cmkit.engine.training import train
+from cmkit.times import SECOND, to_ns
+
+START = 1_700_000_000 * SECOND
+NAMES = ("flow", "pressure", "current")
+
+
+def plant(rows, seed=0):
+    """(rows, 3): signals that follow one load, each with noise of its own."""
+    random = np.random.default_rng(seed)
+    load = np.convolve(random.normal(size=rows + 4), np.ones(5) / 5, "valid")
+    return [50, 4, 20] + np.outer(load, [3, 0.3, 2]) + random.normal(size=(rows, 3)) * [1, 0.1, 0.5]
+
+
+def clock(rows):
+    return START + SECOND * np.arange(rows)
+
+
+def frame(values, names=NAMES):
+    return pd.DataFrame(values, pd.to_datetime(clock(len(values)), utc=True).rename("time"), names)
+
+
+def second(moment):
+    return None if moment is None else (to_ns(moment) - START) // SECOND
+
+
+class Play:
+    """Pushes samples through a monitor, training it when it asks, and keeps all that comes out."""
+
+    def __init__(self, names=NAMES, model=None, **settings):
+        settings = Settings(**{"learn": 1000} | settings)
+        self.monitor = Monitor("pump", names, 1.0, settings, {"flow": "m3/h"})
+        if model:
+            self.monitor.use(model)
+        self.parts, self.changes, self.states = [], [], []
+
+    def push(self, values, times=None, cuts=()):
+        times = clock(len(values)) if times is None else times
+        for start, stop in pairwise([0, *sorted(cuts), len(values)]):
+            self._keep(self.monitor.push(times[start:stop], values[start:stop]))
+        return self
+
+    def flush(self):
+        self._keep(self.monitor.flush())
+        return self
+
+    def _keep(self, update):
+        self.parts += update.parts
+        self.changes += update.changes
+        self.states += [((time - START) // SECOND, state) for time, state in update.states]
+        if self.monitor.ready_to_train:
+            self.monitor.use(train(self.monitor.lesson()))
+            self._keep(self.monitor.resume())
+
+    @property
+    def verdicts(self):
+        return Verdicts.join(self.parts)
+
+    @property
+    def judged(self):
+        return set(((self.verdicts.times - START) // SECOND).tolist())
+
+    @property
+    def episodes(self):
+        latest = {(c.episode.started_at, c.episode.subject): c.episode for c in self.changes}
+        return [latest[key] for key in sorted(latest)]
+
+    @property
+    def log(self):
+        """(kind, top signal, start, end) of each episode, in seconds."""
+        return [
+            (e.kind, e.top_signal, second(e.started_at), second(e.ended_at)) for e in self.episodes
+        ]
