@@ -34,6 +34,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "A value of the quality column that means good. Can be repeated.",
     },
     "sheet": {"metavar": "NAME", "help": "Sheet of a workbook.  [default: the longest]"},
+    "encoding": {"metavar": "NAME", "help": "For text not in UTF-8, UTF-16 or Windows-1252."},
 }
 
 

@@ -2,7 +2,15 @@
 
 from cmkit.files.labels import nab_windows
 from cmkit.files.options import ReadOptions
-from cmkit.files.table import Table, frame_table, open_table
+from cmkit.files.table import GrowingFile, Table, frame_table, open_table
 from cmkit.files.writer import CsvWriter
 
-__all__ = ["CsvWriter", "ReadOptions", "Table", "frame_table", "nab_windows", "open_table"]
+__all__ = [
+    "CsvWriter",
+    "GrowingFile",
+    "ReadOptions",
+    "Table",
+    "frame_table",
+    "nab_windows",
+    "open_table",
+]

@@ -55,6 +55,17 @@ class ReadOptions(Options):
     """The values of the quality column that mean good."""
     sheet: str | None = None
     """The sheet of a workbook. Otherwise the one with the most rows."""
+    encoding: str | None = None
+    """For text that is not UTF-8, UTF-16 or Western Windows, as in "cp1251" or "shift_jis"."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _encoding_exists(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is not a text encoding") from None
+        return name
 
     @field_validator("timezone")
     @classmethod

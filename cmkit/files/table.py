@@ -1,52 +1,170 @@
-"""A file's signals, in blocks."""
+"""A recording, read once and then served in blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import tzinfo
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
-import pyarrow.csv
+from typing import TYPE_CHECKING
 
 from cmkit.contracts.source import Block
 from cmkit.errors import CmkitError
-from cmkit.files import arrow
+from cmkit.files.formats import frame_sheet, open_sheet
 from cmkit.files.options import ReadOptions
+from cmkit.files.reader import Reader
+from cmkit.files.rows import LongRows, WideRows
+from cmkit.files.sheet import Sheet, unknown_name
+from cmkit.files.text import TextSheet
+from cmkit.times import SECOND
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Progress = Callable[[float], None]
+_HOUR = 3600 * SECOND
 
 
 class Table:
-    def __init__(self, data: pa.Table, options: ReadOptions) -> None:
-        data = data.combine_chunks()
-        self.signals = tuple(n for n in data.column_names[1:] if n not in options.ignore)
-        self.units: dict[str, str] = {}
-        self.notes: list[str] = []
-        self.warnings: list[str] = []
-        self.progress = 0.0
-        times = data.column(0).chunk(0)
-        self._times = arrow.to_numpy(times.cast(pa.timestamp("ns", times.type.tz)), np.int64)
-        columns = [data[name].chunk(0).cast(pa.float64()) for name in self.signals]
-        self._values = np.column_stack([arrow.to_numpy(c, np.float64, np.nan) for c in columns])
+    """Get one from `open_table` or `frame_table`."""
+
+    signals: tuple[str, ...]
+    empty: tuple[str, ...]
+    """Columns and tags that hold no number at all, and so are not among the signals."""
+    units: dict[str, str]
+    zone: tzinfo
+    """The zone of the file's times that name none."""
+    bad: dict[str, dict[str, int]]
+    """For each signal, how often each text or quality stood in place of a value."""
+    notes: list[str]
+    """How the file was read and what was left out, the warnings included."""
+    warnings: list[str]
+    """What the user should hear without asking: lost rows, and guesses."""
+    progress = 0.0
+    """How far `blocks` has come, from 0 to 1."""
+
+    def __init__(self, reader: Reader, progress: Progress | None = None) -> None:
+        sheet = reader.sheet
+        self._rows = WideRows() if reader.is_wide else LongRows()
+        for batch in sheet.batches():
+            for block in reader.blocks(batch):
+                self._rows.add(block)
+            if progress:
+                progress(sheet.done)
+        reader.check_times()
+        reader.check_ignored()
+        self.zone = reader.zone
+        found = reader.numbers
+        self.signals = tuple(name for name, n in found.items() if n.good and not n.is_text)
+        self.empty = tuple(name for name, numbers in found.items() if not numbers.good)
+        self.units = {name: found[name].unit for name in self.signals if found[name].unit}
+        self.bad = {name: dict(n.bad.most_common()) for name, n in found.items() if n.bad}
+        if not self.signals:
+            raise CmkitError("no column holds numbers, besides the time")
+        self._put_in_order(sheet)
+        self._tell(sheet, [name for name in found if name not in set(self.signals)])
 
     def count_rows(self) -> int:
-        return len(self._times)
+        return self._rows.count
 
-    def blocks(self) -> Iterator[Block]:
-        for start in range(0, len(self._times), 32768):
-            rows = slice(start, start + 32768)
-            self.progress = min(1.0, rows.stop / len(self._times))
-            yield Block(self.signals, self._times[rows], self._values[rows])
+    def blocks(self, signals: Sequence[str] | None = None) -> Iterator[Block]:
+        """The rows in time order, but for a few that the file itself has late.
+
+        `signals` picks and orders the columns, and may name `empty` ones.
+        """
+        known = [*self.signals, *self.empty]
+        for name in set(signals or ()).difference(known):
+            raise CmkitError(unknown_name(name, known))
+        done = 0
+        for block in self._rows.blocks(self.signals if signals is None else signals):
+            done += len(block.times)
+            self.progress = done / self._rows.count
+            yield block
+
+    def sort(self) -> None:
+        """Put even the few late rows in their place."""
+        self._rows.sort()
+
+    def _put_in_order(self, sheet: Sheet) -> None:
+        """A few late rows stay late, as they would live: sorting them would rewrite the past."""
+        rows, account = self._rows, sheet.account
+        if isinstance(rows, LongRows):
+            rows.sort()
+            return
+        if rows.late > rows.count / 50:
+            rows.sort()
+            account.notes.append("rows were sorted by time")
+        elif rows.late:
+            account.warn(f"rows that are earlier than a row before them: {rows.late}")
+        if (
+            rows.late > 1
+            and _HOUR / 2 <= rows.longest_step_back <= _HOUR
+            and rows.late < rows.count / 2
+        ):
+            account.warn("the time goes back by up to an hour; if clocks changed, give --timezone")
+        if rows.repeated:
+            tell = account.warn if rows.repeated > rows.count / 5 else account.notes.append
+            tell(f"rows that repeat the time of a row before them: {rows.repeated}")
+
+    def _tell(self, sheet: Sheet, left_out: list[str]) -> None:
+        notes = sheet.account.notes
+        if texts := [repr(name) for name in left_out if name in self.bad]:
+            notes.append(f"left out as text: {', '.join(texts)}")
+        blank = [name for name in left_out if name not in self.bad]
+        if named := [repr(name) for name in blank if not name.startswith("column ")]:
+            notes.append(f"left out as empty: {', '.join(named)}")
+        if bad := [name for name in self.signals if name in self.bad]:
+            total = sum(sum(self.bad[name].values()) for name in bad)
+            example = next(iter(self.bad[bad[0]]))
+            sheet.account.warn(f"bad values left out: {total}, such as {example!r} in {bad[0]!r}")
+        self.warnings = sheet.account.warnings
+        self.notes = [*notes, *self.warnings]
 
 
-def open_table(path: Path | str, options: ReadOptions | None = None) -> Table:
-    with Path(path).open(errors="replace") as file:
-        separator = max(",;\t|", key=file.readline().count)
+@contextmanager
+def _naming(path: Path | str) -> Iterator[None]:
     try:
-        data = pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(delimiter=separator))
-        return Table(data, options or ReadOptions())
-    except pa.ArrowException as error:
+        yield
+    except CmkitError as error:
         raise CmkitError(f"{path}: {error}") from None
+    except OSError as error:
+        raise CmkitError(f"{path}: {error.strerror or error}") from None
 
 
-def frame_table(frame: Any, options: ReadOptions | None = None) -> Table:
-    frame = frame.reset_index() if frame.index.dtype.kind == "M" else frame
-    return Table(pa.Table.from_pandas(frame, preserve_index=False), options or ReadOptions())
+def open_table(
+    path: Path | str, options: ReadOptions | None = None, progress: Progress | None = None
+) -> Table:
+    """Read a whole file, so that whatever is wrong with it is known before any result."""
+    options = options or ReadOptions()
+    with _naming(path), ExitStack() as stack:
+        sheet = open_sheet(Path(path), options, stack, growing=False)
+        return Table(Reader(sheet, options), progress)
+
+
+def frame_table(frame: "pd.DataFrame", options: ReadOptions | None = None) -> Table:
+    """The time is the index or a column, and all that holds for files holds here."""
+    with _naming("DataFrame"):
+        return Table(Reader(frame_sheet(frame), options or ReadOptions()))
+
+
+class GrowingFile:
+    """A text file that is still being written. Only lines that have their line end are read."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path = path
+        with _naming(path), ExitStack() as stack:
+            sheet = open_sheet(path, options, stack, growing=True)
+            if not isinstance(sheet, TextSheet):
+                raise CmkitError("only a text file can be followed")
+            self._sheet, self._reader = sheet, Reader(sheet, options)
+            self.table = Table(self._reader)
+            """What the file held when it was opened."""
+            self.close = stack.pop_all().close
+
+    @property
+    def lost_rows(self) -> int:
+        return self._sheet.account.counts.total()
+
+    def appended(self) -> list[Block]:
+        """Some of the rows that are new, in a block for each series."""
+        with _naming(self._path):
+            batch = next(self._sheet.more(), None)
+            return list(self._reader.blocks(batch)) if batch else []

@@ -1,0 +1,213 @@
+"""Find the separator, the names and units, and the first row of data among a file's first lines."""
+
+import csv
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, takewhile
+from typing import NamedTuple
+
+from cmkit.errors import CmkitError
+from cmkit.files import spelling
+
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_BODY_LINES = 40
+# Between spaces, a date stays with its time and a name with its unit.
+_SPACED_CELL = re.compile(
+    r'"([^"]*)"|(\d[\d./-]{5,9} +\d\d?:\S+(?: [AP]M)?|\S+(?: [\[(][^\s\])]{1,20}[\])])?)'
+)
+
+
+class Row(NamedTuple):
+    line: int
+    """The index of the row's first line."""
+    cells: list[str]
+
+
+class Header(NamedTuple):
+    names: list[str]
+    """An empty name for a column that has none."""
+    units: list[str]
+    rows: list[list[str]]
+    """The header's rows as written, to know them when they come again."""
+    start: int
+    """The number of lines before the data."""
+    unread: list[int]
+    """Lines between the names and the data that seem to hold numbers."""
+
+
+def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    if separator == " ":
+        for index, line in enumerate(lines):
+            yield Row(index, [quoted or bare for quoted, bare in _SPACED_CELL.findall(line)])
+        return
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    start = 0
+    for cells in reader:
+        yield Row(start, [cell.strip() for cell in cells])
+        start = reader.line_num
+
+
+def find_separator(lines: Sequence[str]) -> str:
+    """The one that leaves the most text in cells that are whole numbers or times."""
+    body = [line[:2000] for line in lines if line.strip()][-_BODY_LINES:]
+
+    def merit(separator: str) -> tuple[int, bool]:
+        if not any(separator in line.strip() for line in body):
+            return 0, False
+        rows = [row.cells for line in body for row in split([line], separator)]
+        cells = (cell for row in rows for cell in row if _is_data(cell))
+        digits = sum(len(re.findall(r"\d", cell)) for cell in cells)
+        # Spaces also occur inside cells, so they must do clearly better.
+        return digits * (9 if separator == " " else 10), True
+
+    merits = {separator: merit(separator) for separator in SEPARATORS}
+    best = max(merits, key=lambda separator: merits[separator])
+    return best if merits[best][0] else ","
+
+
+def find_header(lines: Sequence[str], separator: str) -> Header:
+    rows = [row for row in split(lines, separator) if any(row.cells)]
+    body = _Body(rows[-_BODY_LINES:])
+    first = body.first_row(rows)
+    wide_enough = (row for row in reversed(rows[:first]) if not body.is_remark(row))
+    above = [_clean(row) for row in takewhile(body.may_be_header, wide_enough)][::-1]
+    if not above:
+        return Header([""] * body.width, [], [], rows[first].line, [])
+    named = [row for row in above if not body.holds_units(row) or row is above[0]]
+    chosen = max(named, key=body.merit_as_names)
+    below = [row for row in above if row.line > chosen.line]
+    names = body.align(_combine(chosen, [r for r in named if r.line < chosen.line], below), chosen)
+    units = next((row.cells for row in below if body.holds_units(row)), [])
+    skipped = [row for row in rows[:first] if row.line > chosen.line]
+    return Header(
+        names,
+        [re.sub(r"^\[(.*)\]$|^\((.*)\)$|^-$", r"\1\2", unit) for unit in units],
+        [row.cells for row in (chosen, *below)],
+        rows[first].line,
+        [row.line + 1 for row in skipped if any(map(_is_data, row.cells))],
+    )
+
+
+def _is_data(cell: str) -> bool:
+    return spelling.kind(cell) in ("time", "number")
+
+
+def _cell(row: Row, column: int) -> str:
+    return row.cells[column] if column < len(row.cells) else ""
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _clean(row: Row) -> Row:
+    cells = [" ".join(unicodedata.normalize("NFC", cell).split()) for cell in row.cells]
+    return Row(row.line, [re.sub(r"^[#%]+ *(?=\w)", "", cells[0]), *cells[1:]])
+
+
+def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
+    """Names that are missing or not unique take more from the header's other rows."""
+    names = chosen.cells
+    for row in (*above[-1:], *below[:1]):
+        if row.line < chosen.line and abs(row.line - chosen.line) > 1:
+            continue
+        repeated = {name for name, count in Counter(names).items() if name and count > 1}
+        other = [_cell(row, column) for column in range(len(names))]
+        # A group's name stands over its first column only.
+        groups = list(accumulate(other, lambda last, cell: cell or last))
+        names = [
+            f"{group} {name}".strip() if name in repeated else name or own
+            for name, own, group in zip(names, other, groups, strict=True)
+        ]
+    return names
+
+
+class _Body:
+    """What rows of data look like in this file."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        alike: dict[tuple[int, ...], list[list[spelling.Kind]]] = {}
+        weights: Counter[tuple[int, ...]] = Counter()
+        for row in rows:
+            kinds = [spelling.kind(cell) for cell in row.cells]
+            if weight := 3 * kinds.count("time") + kinds.count("number"):
+                times = tuple(column for column, kind in enumerate(kinds) if kind == "time")
+                alike.setdefault(times, []).append(kinds)
+                weights[times] += weight
+        if not weights:
+            raise CmkitError("there are no rows of data: no line holds a time or a number")
+        self.times = weights.most_common(1)[0][0]
+        typical = alike[self.times]
+        self.width = Counter(map(len, typical)).most_common(1)[0][0]
+        typical = [kinds for kinds in typical if len(kinds) == self.width]
+        columns = list(zip(*typical, strict=True))
+        self.used = [i for i, kinds in enumerate(columns) if any(kinds)]
+        self.numbers = [i for i, k in enumerate(columns) if k.count("number") > k.count("text")]
+        self.fewest = min(sum(map(bool, kinds)) for kinds in typical)
+
+    def first_row(self, rows: Sequence[Row]) -> int:
+        """The first that looks like data, unless it is a line such as "Start,2026-03-05"."""
+        titled = False
+        for index, row in enumerate(rows):
+            if not self._looks_like_data(row):
+                titled |= self._is_all_text(row)
+            elif titled and sum(map(bool, row.cells)) >= self.fewest:
+                return index
+            else:
+                earlier = [earlier.cells for earlier in rows[:index]]
+                later = (r for r in rows[index : index + _BODY_LINES] if r is not rows[-1])
+                if not any(self._is_all_text(r) and r.cells not in earlier for r in later):
+                    return index
+        raise CmkitError("there are no rows of data")
+
+    def _looks_like_data(self, row: Row) -> bool:
+        if row.cells[0].startswith("#") and not row.cells[0].isupper():
+            return False
+        if self.times:
+            return any(spelling.kind(_cell(row, column)) == "time" for column in self.times)
+        filled = [cell for cell in row.cells if cell]
+        if row.line == 0 and len(filled) > 1 and filled == [str(n) for n in range(len(filled))]:
+            return False  # the names that pandas gives
+        kinds = [spelling.kind(_cell(row, column)) for column in self.numbers]
+        return "number" in kinds and kinds[0] != "text"
+
+    def _is_all_text(self, row: Row) -> bool:
+        cells = [_cell(row, column) for column in self.used[1:] or self.used]
+        return all(cells) and not any(map(_is_data, row.cells))
+
+    def is_remark(self, row: Row) -> bool:
+        """A line of one cell, between a header's rows or below them."""
+        return len(self.used) > 1 and _width(row.cells) == 1
+
+    def may_be_header(self, row: Row) -> bool:
+        return 2 * _width(row.cells) >= len(self.used)
+
+    def holds_units(self, row: Row) -> bool:
+        cells = [cell for column in self.numbers if (cell := _cell(row, column))]
+        over_time = _cell(row, self.times[0]) if self.times else ""
+        if spelling.is_time_name(over_time) and len(over_time) > 2:
+            return False
+        return bool(cells) and 2 * sum(map(spelling.is_unit, cells)) >= len(cells)
+
+    def merit_as_names(self, row: Row) -> tuple[int, bool, int, int]:
+        cells = [_cell(row, column) for column in self.used if column not in self.times]
+        names_the_time = any(map(spelling.suggests_time, row.cells))
+        texts = sum(not _is_data(cell) for cell in cells)
+        return len(set(cells) - {""}), names_the_time, texts, row.line
+
+    def align(self, names: list[str], row: Row) -> list[str]:
+        """One name for each column of the data."""
+        short = self.used[-1] + 1 - len(names)
+        if short == 1 and not any(map(spelling.suggests_time, names)) and self.times[:1] == (0,):
+            return ["", *names]  # R gives the column of row names no name
+        if short == 1 and self.times[:1] == (1,) and spelling.suggests_time(names[0]):
+            return ["", *names]
+        if short > 0:
+            raise CmkitError(
+                f"line {row.line + 1} has {len(names)} names, but the rows have "
+                f"{self.used[-1] + 1} cells; if the separator also stands inside numbers or names, "
+                "export the file again with another separator"
+            )
+        return names

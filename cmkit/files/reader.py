@@ -1,0 +1,220 @@
+"""Turns a sheet's batches into blocks of numbers, one for each series in the batch."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from datetime import tzinfo
+
+import numpy as np
+import pyarrow as pa
+
+from cmkit.contracts.source import Block, Floats, Times
+from cmkit.errors import CmkitError
+from cmkit.files import arrow
+from cmkit.files.clocks import Clock, Moments
+from cmkit.files.keys import combine
+from cmkit.files.layout import Group, find_layout
+from cmkit.files.numbers import Numbers, rescale, usual_mark
+from cmkit.files.options import ReadOptions, find_zone, setting
+from cmkit.files.sheet import MAX_COLUMNS, Batch, Lines, Sheet, same_name, unknown_name
+from cmkit.files.zones import LocalTimes, stated_zone
+
+_UNREADABLE = "rows left out because their time cannot be read"
+
+
+class _Series:
+    """The signals that share a run of times, and what reading them must remember."""
+
+    def __init__(self, clock: Clock, zone: tzinfo, signals: dict[int, tuple[str, Numbers]]) -> None:
+        self.signals = signals
+        """By column."""
+        self._wrap = clock.wraps_after
+        self._local = LocalTimes(zone)
+        self._last: int | None = None
+
+    def times(self, moments: Moments, lines: Lines) -> Times:
+        times, _, local = moments
+        if self._wrap:
+            return self._unwrapped(times)
+        if local.any():
+            times = times.copy()
+            times[local] = self._local.to_utc(times[local], lines[local])
+        return times
+
+    def _unwrapped(self, times: Times) -> Times:
+        """A time of day that jumps back is on the next day."""
+        start = times[0] if self._last is None else self._last
+        if times.max() >= self._wrap:  # the hours run on
+            return times
+        steps = np.diff(times, prepend=start % self._wrap)
+        direction = -1 if (steps < 0).sum() > (steps > 0).sum() else 1
+        wraps = np.cumsum(steps * direction < -self._wrap // 23) * direction
+        times = times + (start // self._wrap + wraps) * self._wrap
+        self._last = int(times[-1])
+        return times
+
+
+class Reader:
+    def __init__(self, sheet: Sheet, options: ReadOptions) -> None:
+        self.sheet, self._options = sheet, options
+        self._ignore = [
+            name
+            for text in options.ignore
+            for name in ([text] if text in sheet.names else text.split(","))
+            if name.strip()
+        ]
+        self._met: list[str] = list(sheet.names)
+        ignored = {index for index, name in enumerate(sheet.names) if self._is_ignored(name)}
+        self.layout = find_layout(sheet, ignored, options)
+        values = [column for group in self.layout.groups for column in group.values]
+        self._usual_mark = options.decimal or usual_mark(sheet, values)
+        self._series: dict[tuple[int, str], _Series] = {}
+        self.numbers: dict[str, Numbers] = {}
+        """By signal, in order of appearance."""
+        self._rows = 0
+        self._bad_time = ""
+        self.zone = find_zone(self._zone_name())
+        if not self.layout.keys:
+            self.check_ignored()
+
+    @property
+    def is_wide(self) -> bool:
+        """Every batch gives one block, with the same tags."""
+        return not self.layout.keys and len(self.layout.groups) == 1
+
+    def blocks(self, batch: Batch) -> Iterator[Block]:
+        batch = self._without_markers(batch)
+        if not len(batch.lines):
+            return
+        for index, group in enumerate(self.layout.groups):
+            moments = group.clock.read(batch)
+            self._rows += len(batch.lines)
+            if not moments.known.all():
+                self._count_unreadable(batch.select(~moments.known), group)
+            for key, rows in self._split(batch, moments):
+                series = self._series.get((index, key)) or self._add_series(index, key)
+                if not series.signals:
+                    continue
+                whole = len(rows) == len(batch.lines)
+                part = batch if whole else batch.select(rows)
+                own = moments if whole else Moments(*(array[rows] for array in moments))
+                values = np.empty((len(series.signals), len(rows)))
+                for place, (column, (_, numbers)) in enumerate(series.signals.items()):
+                    values[place] = self._values(part, column, numbers)
+                tags = tuple(name for name, _ in series.signals.values())
+                yield Block(tags, series.times(own, part.lines), values.T)
+
+    def check_ignored(self) -> None:
+        for name in self._ignore:
+            if not any(same_name(name, met) for met in self._met):
+                raise CmkitError(f"--ignore: {unknown_name(name.strip(), self._met)}")
+
+    def check_times(self) -> None:
+        """A few bad rows are left out, but many mean that the times were misunderstood."""
+        lost = self.sheet.account.counts[_UNREADABLE]
+        if lost > max(3, self._rows / 20) or 0 < lost == self._rows:
+            raise CmkitError(
+                f"{self._bad_time} is not a time, and {lost} of {self._rows} rows are like it; "
+                f"see {setting('time_column', 'COLUMN')}"
+            )
+
+    def _is_ignored(self, name: str) -> bool:
+        return any(same_name(ignored, name) for ignored in self._ignore)
+
+    def _zone_name(self) -> str:
+        sheet, clock = self.sheet, self.layout.groups[0].clock
+        name = " ".join(f"{sheet.names[c]} {sheet.units[c]}" for c in clock.columns)
+        stated = stated_zone(name, sheet.title)
+        if clock.columns and clock.read(sheet.sample).local.any():
+            given = self._options.timezone
+            zone = f"{stated}, as the header says" if stated else given or "UTC, for want of a zone"
+            sheet.account.notes.append(f"times are taken to be in {zone}")
+        return stated or self._options.timezone or "UTC"
+
+    def _without_markers(self, batch: Batch) -> Batch:
+        """WinCC logs its own starts and stops under tags such as $RT_OFF$."""
+        if not self.layout.keys:
+            return batch
+        tags = batch.columns[self.layout.keys[0]].cast(pa.string())
+        markers = arrow.matches(tags, r"\$\w+\$")
+        return batch.select(~markers) if markers.any() else batch
+
+    def _count_unreadable(self, batch: Batch, group: Group) -> None:
+        """Rows without a time count only if they hold numbers."""
+        cells = arrow.join([batch.columns[column] for column in group.values], " ")
+        lost = arrow.matches(cells, r"(?s).*\d.*") if group.values else np.zeros(0, bool)
+        if lost.any() and not self._bad_time:
+            row = int(np.argmax(lost))
+            texts = [batch.columns[column] for column in group.clock.columns]
+            text = arrow.join(texts, " ")[row].as_py() if texts else ""
+            self._bad_time = f"line {batch.lines[row]}: {text[:60]!r}"
+        self.sheet.account.count(_UNREADABLE, batch.lines[np.flatnonzero(lost)])
+
+    def _split(self, batch: Batch, moments: Moments) -> Iterator[tuple[str, arrow.Codes]]:
+        """Each series' name, and its rows in the order of the file."""
+        rows = np.flatnonzero(moments.known)
+        if not len(rows):
+            return
+        if not self.layout.keys:
+            yield "", rows
+            return
+        found = [arrow.distinct(batch.columns[column]) for column in self.layout.keys]
+        series = combine([_merged(texts)[codes[rows]] for texts, codes in found], len(rows))
+        order = np.argsort(series, kind="stable")
+        for own in np.split(rows[order], np.flatnonzero(np.diff(series[order])) + 1):
+            if key := "/".join(
+                filter(None, (_tag(texts[codes[own[0]]]) for texts, codes in found))
+            ):
+                yield key, own
+            else:
+                self.sheet.account.count("rows left out because they have no tag", batch.lines[own])
+
+    def _add_series(self, index: int, key: str) -> _Series:
+        sheet, group = self.sheet, self.layout.groups[index]
+        signals = {}
+        for column in group.values:
+            name = sheet.names[column]
+            if key:
+                name = key if len(group.values) == 1 else f"{key}/{name}"
+            self._met += [key, name] if key else []
+            if not self._is_ignored(name) and not self._is_ignored(key):
+                numbers = Numbers(sheet.units[column], self._options.decimal, self._usual_mark)
+                signals[column] = name, self.numbers.setdefault(name, numbers)
+        if len(self.numbers) > MAX_COLUMNS:
+            raise CmkitError(f"there are more than {MAX_COLUMNS} tags, which is the limit")
+        self._series[index, key] = series = _Series(group.clock, self.zone, signals)
+        return series
+
+    def _values(self, batch: Batch, column: int, numbers: Numbers) -> Floats:
+        values = numbers.read(batch.columns[column], batch.lines)
+        if self.layout.unit is not None:
+            units, codes = arrow.distinct(batch.columns[self.layout.unit])
+            numbers.unit = numbers.unit or next(filter(None, units), "").strip()
+            factors = [rescale(unit.strip(), numbers.unit) for unit in units]
+            values = _scaled(values, factors, codes, [f"unit {unit}" for unit in units], numbers)
+        if quality := self.layout.quality.get(column):
+            labels, codes = arrow.distinct(batch.columns[quality.column])
+            factors = [1.0 if quality.is_good(label.strip()) else np.nan for label in labels]
+            values = _scaled(values, factors, codes, [f"quality {x}" for x in labels], numbers)
+        return values
+
+
+def _scaled(
+    values: Floats, factors: list[float], codes: arrow.Codes, texts: list[str], numbers: Numbers
+) -> Floats:
+    """Each value times its label's factor. A NaN factor makes it bad, counted by its text."""
+    counts = np.bincount(codes[~np.isnan(values)], minlength=len(factors))
+    for code in np.flatnonzero(np.isnan(factors) & (counts > 0)):
+        numbers.count_bad(texts[code], int(counts[code]))
+        numbers.good -= int(counts[code])
+    return values * np.array(factors)[codes]
+
+
+def _tag(text: str) -> str:
+    return re.sub(r"\s+", " ", unicodedata.normalize("NFC", text)).strip()
+
+
+def _merged(texts: Sequence[str]) -> arrow.Codes:
+    """One code for texts that are the same tag."""
+    known: dict[str, int] = {}
+    return np.array([known.setdefault(_tag(text), len(known)) for text in texts])

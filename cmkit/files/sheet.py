@@ -1,0 +1,131 @@
+"""Whatever its format, a file is first seen as a sheet: named columns of cells, in batches."""
+
+import difflib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cmkit.errors import CmkitError
+from cmkit.files import arrow, spelling
+from cmkit.files.arrow import Cells, Codes, Mask
+
+Lines = NDArray[np.int64]
+MAX_COLUMNS = 20_000
+
+
+class Batch(NamedTuple):
+    columns: Sequence[Cells]
+    lines: Lines
+    """Where each row is in the file, counted from 1."""
+
+    def select(self, rows: Mask | Codes) -> "Batch":
+        return Batch([arrow.select(cells, rows) for cells in self.columns], self.lines[rows])
+
+
+class Account:
+    """What the user is told about the reading of a file."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._warnings: list[str] = []
+        self.counts: Counter[str] = Counter()
+        self._first: dict[str, int] = {}
+
+    def warn(self, text: str) -> None:
+        self._warnings.append(text)
+
+    def count(self, what: str, lines: Sequence[int] | Lines) -> None:
+        """Tally rows that were lost or mended."""
+        if len(lines):
+            self.counts[what] += len(lines)
+            self._first.setdefault(what, int(lines[0]))
+
+    @property
+    def warnings(self) -> list[str]:
+        tallies = (f"{what}: {n}, from line {self._first[what]}" for what, n in self.counts.items())
+        return [*self._warnings, *tallies]
+
+
+class Sheet(ABC):
+    title = ""
+    """The text above the data, which may name a time zone or a date format."""
+    separator = ""
+    done = 0.0
+    """How far `batches` has come, from 0 to 1."""
+
+    def __init__(self, names: Sequence[str], units: Sequence[str] = ()) -> None:
+        if len(names) > MAX_COLUMNS:
+            raise CmkitError(f"{len(names)} columns are too many; the limit is {MAX_COLUMNS}")
+        self.names = _unique(names)
+        given = [*units, *[""] * len(names)]
+        self.units = [unit or spelling.unit_in(n) for n, unit in zip(names, given, strict=False)]
+        self.account = Account()
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """All rows from the first on. No batch is empty."""
+
+    @cached_property
+    def sample(self) -> Batch:
+        """The first batch."""
+        for batch in self.batches():
+            return batch
+        raise CmkitError("there are no rows of data")
+
+    @cached_property
+    def kinds(self) -> list[spelling.Kind]:
+        """What each column mostly holds, to judge by the sample."""
+        return [_kind(cells) for cells in self.sample.columns]
+
+    def examples(self, column: int) -> list[str]:
+        return _examples(self.sample.columns[column])
+
+    def column(self, name: str) -> int:
+        for index, known in enumerate(self.names):
+            if same_name(name, known):
+                return index
+        raise CmkitError(unknown_name(name, self.names))
+
+    def quote(self, columns: Iterable[int], between: str = ", ") -> str:
+        return between.join(repr(self.names[column]) for column in columns)
+
+
+def same_name(one: str, other: str) -> bool:
+    return one.strip().casefold() == other.casefold()
+
+
+def unknown_name(name: str, known: Sequence[str], what: str = "column or tag") -> str:
+    close = difflib.get_close_matches(name, known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known[:20])}"
+    return f"no {what} is called {name!r}; {hint}"
+
+
+def _unique(names: Sequence[str]) -> list[str]:
+    unique: dict[str, None] = {}
+    for place, name in enumerate(names, 1):
+        name = name or f"column {place}"
+        while name in unique:
+            name = f"{name} ({place})"
+        unique[name] = None
+    return list(unique)
+
+
+def _examples(cells: Cells) -> list[str]:
+    filled = cells.drop_null()
+    spread = arrow.select(filled, np.arange(0, len(filled), len(filled) // 24 + 1))
+    return [" ".join(text.split()) for text in spread.cast(pa.string()).to_pylist()]
+
+
+def _kind(cells: Cells) -> spelling.Kind:
+    if pa.types.is_temporal(cells.type) and not pa.types.is_duration(cells.type):
+        return "time"
+    if not pa.types.is_string(cells.type):
+        return "number"
+    found = Counter(filter(None, map(spelling.kind, _examples(cells))))
+    return found.most_common(1)[0][0] if found else ""

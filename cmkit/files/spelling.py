@@ -1,0 +1,87 @@
+"""How people spell numbers, times, units and column names. The patterns suit `re` and Arrow."""
+
+import re
+from typing import Literal
+
+Kind = Literal["", "time", "number", "text"]
+
+MISSING = {"", "-", "--", "---", "?", "na", "n/a", "nan", "nat", "null", "none", "\\n", "<na>"}
+
+_MONTH = r"[A-Za-zÄäÉéÛû]{3,10}"
+NUMERIC_DATE = r"\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{4}|\d\d)"
+_DATES = (
+    r"\d{4}[-/._年] ?\d\d?[-/._月] ?\d\d?[.日]?",
+    NUMERIC_DATE + r"\.?",
+    rf"\d\d?(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/., ]*(?:\d{{4}}|\d\d)",
+    rf"{_MONTH}[-/. ]*\d\d?(?:st|nd|rd|th)?[-/, ]+(?:\d{{4}}|\d\d)",
+    rf"\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?",
+    r"(?:19|20)\d\d[01]\d[0-3]\d",
+)
+_COLON_CLOCK = r"\d{1,4}:\d\d?(?::\d\d?)?"
+_ANY_CLOCK = rf"{_COLON_CLOCK}|\d\d?\.\d\d(?:\.\d\d)?|\d\d[-_]\d\d[-_]\d\d|\d{{6}}|\d{{4}}|\d\d?"
+_AFTER_CLOCK = r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp]\.? ?[Mm]\.?)?"
+_ZONE = r" ?(?P<zone>(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?|[A-Z]{1,5}|z)?(?: ?[\[(].*| [A-Z]{3,5})?"
+STAMP = (
+    rf"(?:[A-Za-z]{{2,10}}\.?,? )??(?P<date>{'|'.join(_DATES)})"
+    rf"(?:(?:[Tt_:@-]|,? (?:at |- |@ )?|,)(?P<clock>{_ANY_CLOCK}){_AFTER_CLOCK}{_ZONE})?"
+)
+TIME_OF_DAY = rf"(?P<date>)(?P<clock>{_COLON_CLOCK}){_AFTER_CLOCK}{_ZONE}"
+YEAR_LAST = r"^(?:\w{3} )?(\w{3}) +(\d\d?) (\d\d?:.*) (\d{4})$"
+"""As C and Java print it: Tue Mar 05 06:00:00 CET 2026."""
+
+_TIME = re.compile(f"(?:{STAMP})|(?:{re.sub(r'[?]P<[a-z]+>', '?:', TIME_OF_DAY)})|{YEAR_LAST}")
+_NUMBER = re.compile(r"[-+\u2212(]?(?:\d+(?:[.,' ]\d{3})*[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?[-)]?")
+
+_UNIT_ATOM = (
+    r"[nµμumchkMG]?(?:m|g|s|A|V|W|Wh|VA|var|Hz|Pa|bar[ag]?|N|Nm|J|[lL]|S|Ω|Ohm|mol|Ah|T)"
+    r"|[°ºo]?[CFK]|(?i:deg ?[cf]?|°|%|‰|% ?rh|rh|rpm|psi[ag]?|pp[mb]|ph|dba?|min|h|hrs?|sec|d|t|u"
+    r"|in|ft|gal|[gl]p[mh]|s?cfm|ips|mils?|amps?|volts?|watts?|hp|lbs?|lbf|rad|rev|lux|ntu|1|-"
+    r"|mmhg|inh2o|counts?|bool|utc|units?|celsius|percent|seconds?)"
+)
+_UNIT = re.compile(
+    rf"(?:{_UNIT_ATOM})(?:\^?-?[1-4²³])?(?:[/*·. ](?:{_UNIT_ATOM})(?:\^?-?[1-4²³])?)*"
+)
+
+_TIME_WORDS = re.compile(
+    r"\b(?:\w*time|time\w*|date|\w*stamp|epoch|elapsed|unix|utc|\w*zeit|zeitstempel|datum|fecha"
+    r"|hora|tiempo|temps|tempo|heure|tijd|tid|czas|seconds?|secs?|millis|x value|время|时间|時刻)\b"
+)
+_TIME_NAME = re.compile(r"(?:event |sample |source )?(?:date|time|date ?time|t(?:ime)? ?stamp|ts)")
+
+
+def kind(cell: str) -> Kind:
+    text = " ".join(cell.split())
+    if text.lower() in MISSING:
+        return ""
+    if len(text) > 80:
+        return "text"
+    return "number" if _NUMBER.fullmatch(text) else "time" if _TIME.fullmatch(text) else "text"
+
+
+def words(name: str) -> str:
+    """A column's name in lower-case words, without its unit: "TagName [-]" is "tag name"."""
+    bare = re.split(r"[\[(\uff08]", name, maxsplit=1)[0]
+    return " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare))).lower()
+
+
+def is_time_name(name: str) -> bool:
+    """Nothing but a time is called so."""
+    return name != "Ts" and bool(_TIME_NAME.fullmatch(words(name)))
+
+
+def suggests_time(name: str) -> bool:
+    """A time may be called so, and so may a signal such as "cycle time"."""
+    short = re.match(r"(?:t|ts|ms)(?:$|[\W_])|T ?[\[(]m?s[\])]", name)
+    return bool(short or is_time_name(name) or _TIME_WORDS.search(words(name)))
+
+
+def is_unit(cell: str) -> bool:
+    return len(cell) < 25 and bool(re.fullmatch(r"\[.*\]|\(.*\)", cell) or _UNIT.fullmatch(cell))
+
+
+def unit_in(name: str) -> str:
+    """The unit in "Flow [m3/h]", "Flow (m3/h)" or "Temp, °C (serial 1)"."""
+    if found := re.search(r"\[([^\[\]]*[^\[\]\d][^\[\]]*)\]", name[:200]):
+        return found[1].strip()
+    pieces = (piece.strip() for piece in re.split(r"[,()\uff08\uff09]", name)[1:])
+    return next((piece for piece in pieces if is_unit(piece) and not piece.isdigit()), "")

@@ -1,0 +1,233 @@
+"""Delimited text as a sheet. Arrow splits regular chunks; the csv module mends the others."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import charset_normalizer
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from cmkit.errors import CmkitError
+from cmkit.files import spelling
+from cmkit.files.header import SEPARATORS, Row, find_header, find_separator, split
+from cmkit.files.options import setting
+from cmkit.files.sheet import MAX_COLUMNS, Batch, Sheet
+
+CHUNK = 1 << 20
+MAX_LINE = 1 << 20
+_HEAD_LINES = 1000
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+
+
+def find_encoding(file: IO[bytes]) -> str:
+    head = file.read(1 << 16)
+    if len(head) == 1 << 16:  # end on a whole character
+        head = head[: len(head.rstrip(bytes(range(128, 256)))) // 2 * 2].rstrip(
+            bytes(range(128, 256))
+        )
+    match = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None:
+        flag = setting("encoding", "NAME")
+        raise CmkitError(f"this is not UTF-8, UTF-16 or Western Windows text; give {flag}")
+    return match.encoding
+
+
+class _Chunks:
+    """A file's text in chunks of whole lines, which end in "\\n"."""
+
+    def __init__(self, file: IO[bytes], encoding: str, growing: bool) -> None:
+        file.seek(0)
+        self._file, self._growing = file, growing
+        decoder = codecs.getincrementaldecoder(encoding)("replace")
+        self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
+        self._rest = ""
+        self.unended = False
+        """The last chunk ends in a line that had no line end."""
+
+    def read(self) -> str:
+        """The next chunk, or "" when there is none for now."""
+        while data := self._file.read(CHUNK):
+            text = self._rest + self._decoder.decode(data)
+            end = _end_of_last_row(text)
+            self._rest = text[end:]
+            if len(self._rest) > MAX_LINE:
+                raise CmkitError(f"a line is longer than {MAX_LINE} characters")
+            if end:
+                return _without_marks(text[:end])
+        if self._growing:
+            return ""
+        text, self._rest = self._rest + self._decoder.decode(b"", final=True), ""
+        self.unended = not text.endswith("\n")
+        return _without_marks(text + "\n") if text else ""
+
+
+def _end_of_last_row(text: str) -> int:
+    """After the last line end, unless that one is inside quotes that opened shortly before."""
+    end = text.rfind("\n") + 1
+    if '"' in text and text.count('"', 0, end) % 2:
+        opening = re.compile(r'(?:^|[,;\t|])"(?:[^"]|"")*\Z', re.MULTILINE)
+        if found := opening.search(text, max(0, end - 2000), end):
+            return text.rfind("\n", 0, found.start()) + 1
+    return end
+
+
+def _without_marks(text: str) -> str:
+    """Joined files have byte-order marks inside, and a power cut leaves NULs."""
+    for mark in "\ufeff\0\x1a":
+        if mark in text:  # much faster than a replacement that finds nothing
+            text = text.replace(mark, "")
+    return text
+
+
+class TextSheet(Sheet):
+    def __init__(self, file: IO[bytes], size: int, encoding: str, growing: bool = False) -> None:
+        """With `growing`, a line is read only once it has its line end."""
+        self._file, self._size, self._encoding, self._growing = file, size, encoding, growing
+        chunks = _Chunks(file, encoding, growing)
+        text = chunks.read()
+        while text.count("\n") < _HEAD_LINES and len(text) < 4 * CHUNK and (more := chunks.read()):
+            text += more
+        lines = [f"{line}\n" for line in text.split("\n", _HEAD_LINES)[:-1]]
+        if not text.strip():
+            raise CmkitError("there are no rows of data: the file is empty")
+        self.separator = find_separator(lines)
+        if max(line.count(self.separator) for line in lines) > 10 * MAX_COLUMNS:
+            raise CmkitError(f"there are too many columns; the limit is {MAX_COLUMNS}")
+        try:
+            self._header = find_header(lines, self.separator)
+        except csv.Error:
+            raise CmkitError("a quote is never closed, or this is not a table") from None
+        super().__init__(self._header.names, self._header.units)
+        self.title = "".join(lines[: self._header.start])
+        self._longest_name = max(self._header.rows[0], key=len) if self._header.rows else "\0"
+        self._start()
+
+    def describe(self) -> str:
+        encoding = self._encoding.replace("_", "-").replace("ascii", "utf-8")
+        separator = SEPARATORS[self.separator]
+        return (
+            f"text ({encoding}) separated by {separator}, data from line {self._header.start + 1}"
+        )
+
+    def batches(self) -> Iterator[Batch]:
+        self._start()
+        return self.more()
+
+    def more(self) -> Iterator[Batch]:
+        """Go on from the last batch."""
+        while text := self._chunks.read():
+            if (above := self._header.start - self._line) > 0:
+                *skipped, text = text.split("\n", above)
+                self._line += len(skipped)
+            first, count = self._line + 1, text.count("\n")
+            self._line += count
+            self.done = min(1.0, self._file.tell() / max(1, self._size))
+            batch = self._regular(text, first, count) or self._mended(text, first)
+            if batch:
+                yield batch
+
+    def _start(self) -> None:
+        self._chunks = _Chunks(self._file, self._encoding, self._growing)
+        self._line = 0
+        self._order: list[int] | None = None
+        self.account.counts.clear()
+        self.account.count("rows left out under the header", self._header.unread)
+
+    def _regular(self, text: str, first: int, count: int) -> Batch | None:
+        """The rows, if every line is simply one."""
+        spaced = self.separator == " " or ('"' in text and f'{self.separator} "' in text)
+        remarks = "#" in text and (text[0] == "#" or "\n#" in text)
+        header = all(map(text.__contains__, self._longest_name)) and self._longest_name in text
+        if spaced or remarks or header or self._order or not count:
+            return None
+        try:
+            table = self._parse(text, self.separator)
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != count or text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2:
+            return None
+        return Batch([cells.chunk(0) for cells in table.columns], np.arange(first, first + count))
+
+    def _parse(self, text: str, separator: str) -> pa.Table:
+        data = text.encode(errors="replace")
+        names = [str(column) for column in range(len(self.names))]
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+
+    def _mended(self, text: str, first: int) -> Batch | None:
+        mended, lines, line = io.StringIO(), [], first
+        writer = csv.writer(mended)
+        try:
+            for row in split(io.StringIO(text), self.separator):
+                line = first + row.line
+                if cells := self._mend(Row(line, row.cells)):
+                    writer.writerow(cells)
+                    lines.append(line)
+        except csv.Error:
+            raise CmkitError(f"after line {line}: a quote is never closed") from None
+        if not lines:
+            return None
+        columns = self._parse(mended.getvalue(), ",").combine_chunks().columns
+        return Batch([cells.chunk(0) for cells in columns], np.array(lines))
+
+    def _mend(self, row: Row) -> list[str] | None:
+        """The row's cells in the header's order, or None if it holds no data."""
+        line, cells = row
+        width = len(self.names)
+        if not any(cells) or self._is_header(row):
+            return None
+        if cells[0].startswith("#") and (len(cells) != width or not cells[0].isupper()):
+            return None  # a comment, and not #N/A
+        if "\n" in (joined := "".join(cells)):
+            inside = joined.split("\n")[1:]
+            if any(part.count(self.separator) >= max(1, width - 1) for part in inside):
+                raise CmkitError(f"line {line}: a quote is never closed")
+        if self._order:
+            return [cells[at] if 0 <= at < len(cells) else "" for at in self._order]
+        if any(cells[width:]):
+            if all(spelling.kind(cell) in ("", "text") for cell in cells):
+                return None
+            raise CmkitError(f"line {line} has {len(cells)} cells, but there are {width} columns")
+        if len(cells) < width and self._chunks.unended:
+            self.account.count("last rows left out as cut short", [line])
+            return None
+        return cells[:width] + [""] * (width - len(cells))
+
+    def _is_header(self, row: Row) -> bool:
+        """Where a header comes again with other columns, the rows after it follow it by name."""
+        if not self._header.rows:
+            return False
+        names, *others = self._header.rows
+        if row.cells in others:
+            return True
+        known = set(names).intersection(row.cells) - {""}
+        if not any(map(spelling.suggests_time, known)) and len(known) < max(1, len(names) // 2):
+            return False
+        if any(spelling.kind(cell) in ("time", "number") for cell in set(row.cells) - known):
+            return False
+        if row.cells == names:
+            self._order = None
+            return True
+        if new := [name for name in row.cells if name and name not in names]:
+            raise CmkitError(
+                f"line {row.line} starts another table, with the new column {new[0]!r}; "
+                "save each table as a file of its own"
+            )
+        self._order = [row.cells.index(name) if name in row.cells else -1 for name in names]
+        return True

@@ -1,0 +1,111 @@
+"""Local times to UTC, through the changes of the clocks."""
+
+import re
+from contextlib import suppress
+from datetime import timedelta, tzinfo
+
+import numpy as np
+
+from cmkit.contracts.source import Times
+from cmkit.errors import CmkitError
+from cmkit.files.options import find_zone
+from cmkit.files.sheet import Lines
+from cmkit.times import SECOND, to_datetime
+
+# Those that mean one thing only. CST, IST and BST do not.
+_ABBREVIATIONS = {
+    **{"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3},
+    **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+    **{"MSK": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+}
+_QUARTER_HOUR = 900 * SECOND  # clocks change at no other time
+
+
+def stated_offset(text: str) -> int | None:
+    """The nanoseconds ahead of UTC that "+01:00" or "CEST" after a time mean."""
+    if text in _ABBREVIATIONS:
+        return _ABBREVIATIONS[text] * 3600 * SECOND
+    with suppress(ValueError):
+        if (offset := find_zone(text.strip()).utcoffset(None)) is not None:
+            return offset // timedelta(seconds=1) * SECOND
+    return None
+
+
+def stated_zone(name: str, title: str) -> str | None:
+    """The zone in a time column's name, or on a line such as "Time zone: Europe/Berlin"."""
+    line = re.search(r"(?i)time[ _]?zone(.{0,80})", title)
+    for text in (name.replace("_", " "), name, line[1] if line else ""):
+        pattern = r"\b(?:(?i:UTC|GMT)(?: ?[+-]\d\d?(?::?\d\d)?)?|CET|EET|[A-Z][a-z]+/[\w/-]+)"
+        for found in re.findall(pattern, text):
+            with suppress(ValueError):
+                find_zone(found)
+                return str(found)
+    return None
+
+
+class LocalTimes:
+    """Converts one series' times, batch after batch.
+
+    In the hour that comes twice, the rows' order tells the two passes apart.
+    """
+
+    def __init__(self, zone: tzinfo) -> None:
+        self._zone = zone
+        self._tail = np.empty(0, np.int64)
+        """The last times, as far back as just before a repeated hour that is not over."""
+
+    def to_utc(self, local: Times, lines: Lines) -> Times:
+        if (fixed := self._zone.utcoffset(None)) is not None:
+            return local - fixed // timedelta(seconds=1) * SECOND
+        old = len(self._tail)
+        times = np.concatenate([self._tail, local])
+        lines = np.concatenate([np.full(old, lines[0]), lines])
+        first, second = self._offsets(times)
+        if (first < second).any():
+            row = np.argmax(first < second)
+            raise self._error(times[row], lines[row], "never came", "is that the right zone?")
+        edges = np.flatnonzero(np.diff(first > second, prepend=False, append=False))
+        utc, keep_from = times - first, len(times)
+        for start, end in zip(edges[::2], edges[1::2], strict=True):
+            later = self._second_pass(times, start, end, lines)
+            utc[start:end] += np.where(later, (first - second)[start:end], 0)
+            keep_from = start if end == len(times) else keep_from
+        self._tail = times[max(0, keep_from - 2) :]
+        return utc[old:]
+
+    def _offsets(self, times: Times) -> tuple[Times, Times]:
+        quarters, codes = np.unique(times // _QUARTER_HOUR, return_inverse=True)
+        moments = (to_datetime(quarter * _QUARTER_HOUR) for quarter in quarters)
+        offsets = [
+            [moment.replace(tzinfo=self._zone, fold=fold).utcoffset() for fold in (0, 1)]
+            for moment in moments
+        ]
+        first, second = np.array(offsets, "m8[ns]").astype(np.int64)[codes].T
+        return first, second
+
+    def _second_pass(self, times: Times, start: int, end: int, lines: Lines) -> Times:
+        """For the rows from `start` to `end`, all in the repeated hour: 1 in its second pass."""
+        around = np.diff(times[max(0, start - 2) : end + 2])
+        direction = -1 if (around < 0).sum() > (around > 0).sum() else 1
+        steps = np.diff(times[start:end]) * direction
+        outside = np.abs(
+            np.r_[np.diff(times[max(0, start - 2) : start + 1]), np.diff(times[end - 1 : end + 2])]
+        )
+        hourly = len(outside) and outside[outside > 0].min(initial=1 << 62) >= 3600 * SECOND
+        turns = np.flatnonzero(steps <= 0 if hourly else steps < -60 * SECOND)
+        sorted_by_clock = (
+            not len(turns) and len(steps) and (steps == 0).mean() > 0.3 and outside.all()
+        )
+        jumbled = len(around) > 3 and min((around < 0).mean(), (around > 0).mean()) > 0.34
+        if len(turns) > 1 or sorted_by_clock or jumbled:
+            fix = "the order of the rows does not tell which is meant; export the times in UTC"
+            raise self._error(times[start], lines[start], "came twice", fix)
+        if len(turns):
+            after_turn = np.arange(end - start) > turns[0]
+        else:  # a file that starts in this hour and leaves it is past the turn
+            after_turn = np.full(end - start, start == 0 and end < len(times))
+        return (after_turn == (direction == 1)).astype(np.int64)
+
+    def _error(self, time: int, line: int, what: str, fix: str) -> CmkitError:
+        moment = f"{to_datetime(time):%Y-%m-%d %H:%M:%S}"
+        return CmkitError(f"line {line}: {moment} {what} in {self._zone}; {fix}")
