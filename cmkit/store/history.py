@@ -12,6 +12,7 @@ from cmkit.store.tables import candidates, episodes, events, evidence, out_of_se
 _EVENT = select(events.c.id).where(events.c.id == bindparam("id"))
 _BY_UID = select(episodes).where(episodes.c.uid == bindparam("uid"))
 _UPDATE = episodes.update().where(episodes.c.id == bindparam("episode"))
+_FORGET_UPDATES = events.delete().filter_by(episode_id=bindparam("episode"), action="updated")
 _PARTS = {
     part: part.delete().where(part.c.episode_id == bindparam("id"))
     for part in (evidence, candidates)
@@ -19,7 +20,11 @@ _PARTS = {
 
 
 def is_known(db: Connection, event: Event) -> bool:
-    return db.scalar(_EVENT, {"id": event.id}) is not None
+    """Whether it was applied before, or is replayed news of an episode that has since ended."""
+    if db.scalar(_EVENT, {"id": event.id}):
+        return True
+    reopens = event.episode and not event.episode.ended_at
+    return bool(reopens and (stored := row_of(db, event)) and stored.ended_at)
 
 
 def row_of(db: Connection, event: Event) -> Row[Any] | None:
@@ -44,6 +49,8 @@ def record(db: Connection, event: Event, new_id: int | None = None) -> None:
         "message": event.actor and event.message,
     }
     db.execute(events.insert(), row)
+    if event.type == "cleared":  # from now on its end marks them as known
+        db.execute(_FORGET_UPDATES, {"episode": episode_id})
 
 
 def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | None) -> int:

@@ -38,15 +38,19 @@ def publish(db: Connection, event: Event) -> None:
     """Store an event from the pipeline, with what people have said so far. A repeat is skipped."""
     if history.is_known(db, event):
         return
-    review, muted = event.review, event.muted
+    known: dict[str, Any] = {}
     if stored := history.row_of(db, event):
         # Whoever heard of an alarm also hears of its end, even if it was shelved since.
-        review, muted = history.review_of(stored), stored.muted
+        known = {
+            "review": history.review_of(stored),
+            "muted": stored.muted,
+            "episode_id": stored.id,
+        }
     elif episode := event.episode:
         shelved = _shelved_like(db, episode, now())
         review = Review(shelved_until=max((row.shelved_until for row in shelved), default=None))
-        muted = bool(shelved) or _is_serviced(db, event.asset)
-    _emit(db, event.model_copy(update={"review": review, "muted": muted}))
+        known = {"review": review, "muted": bool(shelved) or _is_serviced(db, event.asset)}
+    _emit(db, event.model_copy(update=known))
 
 
 def release_expired(db: Connection, box: str) -> None:
