@@ -1,12 +1,16 @@
 """The model files in a state folder. A file never changes: its name comes from its content."""
 
 import hashlib
+import time
+from collections.abc import Collection
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from sqlalchemy import select
+
 from cmkit.engine.model import Model
 from cmkit.model_file import load_model, pack_model, save_model
-from cmkit.store import Store
+from cmkit.store import Store, tables
 
 _loaded: WeakValueDictionary[Path, Model] = WeakValueDictionary()
 
@@ -17,10 +21,22 @@ def shelf_name(packed: bytes) -> str:
 
 def put_on_shelf(store: Store, packed: bytes) -> str:
     path = store.folder / "models" / shelf_name(packed)
-    if not path.exists():
+    if path.exists():
+        path.touch()
+    else:
         path.parent.mkdir(exist_ok=True)
         save_model(packed, path)
     return path.name
+
+
+def tidy_shelf(store: Store, in_use: Collection[str | None]) -> None:
+    """Delete the files that a taught mode has replaced."""
+    with store.reading() as db:
+        keep = {*in_use, *db.scalars(select(tables.models.c.file))}
+    for path in store.folder.glob("models/*.cmk"):
+        # A young file may be about to be registered by another process.
+        if path.name not in keep and time.time() - path.stat().st_mtime > 3600:
+            path.unlink()
 
 
 def from_shelf(store: Store, file: str) -> Model:

@@ -24,7 +24,7 @@ from cmkit.engine.memory import pack, unpack
 from cmkit.engine.monitor import Monitor
 from cmkit.engine.results import Update
 from cmkit.errors import CmkitError, TooLittleDataError
-from cmkit.model_shelf import from_shelf, register
+from cmkit.model_shelf import from_shelf
 from cmkit.secrets import describe
 from cmkit.store import AssetStatus
 from cmkit.times import to_ns
@@ -53,7 +53,7 @@ class Asset:
         self.failed = False
         self.dropped: Counter[str] = Counter()
         self._head: list[tuple[Times, Floats]] = []
-        self._given_file: str | None = None
+        self.given_file: str | None = None
         self._refused_file: str | None = None
         self._training: Future[str] | None = None
         self._score: float | None = None
@@ -83,16 +83,18 @@ class Asset:
 
     # Starting
 
-    def restore(self, given_file: str | None) -> None:
-        """Go back to the checkpoint. `given_file` is the shelved copy of the config's `model`."""
+    def restore(self, given_file: str | None) -> bool:
+        """Go back to the checkpoint. `given_file` is the shelved copy of the config's `model`.
+
+        Returns whether that file is new to the asset.
+        """
         store = self._ledger.store
         self.position, packed = store.checkpoint(self.name) or (0, None)
         saved: dict[str, Any] = unpack(packed) if packed else {}
-        self._given_file = given_file
-        if given_file and given_file != saved.get("given"):
-            register(store, self.name, given_file)
+        self.given_file = given_file
         self.signals = self.signals or tuple(saved.get("signals", ()))
         self._replaying = self._restore(saved)
+        return given_file is not None and given_file != saved.get("given")
 
     def replay(self) -> None:
         """Catch up with the samples stored since the checkpoint. Their results are stored too."""
@@ -128,8 +130,8 @@ class Asset:
 
     def _start(self, period: float | None) -> None:
         config = self.config
-        if self._given_file:
-            about = from_shelf(self._ledger.store, self._given_file).about
+        if self.given_file:
+            about = from_shelf(self._ledger.store, self.given_file).about
             period = config.period or about.period
             config = config.model_copy(update={"running": config.running or about.learning.running})
         else:
@@ -141,8 +143,8 @@ class Asset:
     def adopt_signals(self, tags: tuple[str, ...]) -> None:
         self.signals = tags
         self._start(self.config.period)
-        if self._given_file and self.monitor:
-            self._use(self._given_file)
+        if self.given_file and self.monitor:
+            self._use(self.given_file)
             if not self.model_file:
                 raise CmkitError(self.note)
         self.checkpoint()
@@ -284,7 +286,7 @@ class Asset:
             "signals": self.signals,
             "period": monitor and monitor.period,
             "model": self.model_file,
-            "given": self._given_file,
+            "given": self.given_file,
             "memory": monitor and monitor.memory(),
         }
         self._ledger.batch.checkpoints[self.name] = self.position, (packed := pack(saved))

@@ -17,7 +17,7 @@ from cmkit.daemon.outlet import Outlet
 from cmkit.daemon.system import HangGuard, notify_systemd, only_daemon_in
 from cmkit.daemon.trainer import Trainer
 from cmkit.errors import CmkitError
-from cmkit.model_shelf import put_on_shelf
+from cmkit.model_shelf import put_on_shelf, tidy_shelf
 from cmkit.store import Store, StoreUnavailableError
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 """How long samples gather before they are judged and committed together."""
 _STATUS_SECONDS = 5
+_TIDY_SECONDS = 3600.0
 _CHECKPOINT_BYTES_A_SECOND = 4_000_000
 _PATIENCE_AT_EXIT = 10.0
 
@@ -43,6 +44,7 @@ class Daemon:
         self._woken = threading.Event()
         self._stopping = self._reloading = False
         self._looked_at = self._reported_at = 0.0
+        self._tidied_at = -_TIDY_SECONDS
 
     def stop(self) -> None:
         """Safe in a signal handler, like `reload`."""
@@ -85,9 +87,14 @@ class Daemon:
         look = time.monotonic() - self._looked_at >= 1
         if look:
             self._look()
-        self._commit()
+        stored = self._commit()
         if look:
             self._ledger.maintain(self.config.retention, self._outlets)
+        if stored and time.monotonic() - self._tidied_at > _TIDY_SECONDS:
+            self._tidied_at = time.monotonic()
+            assets = self._assets(self._lines.values())
+            with suppress(StoreUnavailableError, OSError):
+                tidy_shelf(self.store, {f for a in assets for f in (a.model_file, a.given_file)})
         if self._reloading and not self._ledger.error:
             self._reload()
 
@@ -175,7 +182,7 @@ class Daemon:
         for name in config.sources:
             if f"source {name}" in wanted and name not in self._lines:
                 self._lines[name] = Line(name, config, self._ledger, self._guard, self._woken.set)
-                self._lines[name].start(given)
+                self._lines[name].start(given, self._trainer)
         self._reconcile_episodes()
         for name in config.sinks.keys() - self._outlets.keys():
             self._outlets[name] = Outlet(

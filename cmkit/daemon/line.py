@@ -69,10 +69,11 @@ class Line:
         status = self.assets[name].status()
         return replace(status, state="no-data") if name in self.watchman.blind else status
 
-    def start(self, given: Mapping[str, str]) -> None:
+    def start(self, given: Mapping[str, str], trainer: Trainer) -> None:
         """given: the shelved copy of each asset's `model`, for those that have one."""
         for name, asset in self.assets.items():
-            asset.restore(given.get(name))
+            if asset.restore(given.get(name)):
+                trainer.install(name, given[name])
             self._guarded(asset, 10**6, asset.replay)
         self.offer_models(self._ledger.store.active_models())
         learning = [a for a in self.assets.values() if a.monitor and not a.monitor.model]

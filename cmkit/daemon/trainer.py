@@ -10,7 +10,7 @@ from cmkit.baselines import adopt_library
 from cmkit.config import Config
 from cmkit.engine.training import Lesson, train
 from cmkit.errors import CmkitError
-from cmkit.model_shelf import register
+from cmkit.model_shelf import from_shelf, register
 from cmkit.store import Store
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,12 @@ class Trainer:
 
         threading.Thread(target=work, name=f"training {asset}", daemon=True).start()
         return future
+
+    def install(self, asset: str, file: str) -> None:
+        """Make a model that the user trained the active one, with the modes taught here so far."""
+        given = from_shelf(self._store, file)
+        taught = adopt_library(self.config, self._store, asset, given)
+        register(self._store, asset, file if taught is given else taught, origin="given")
 
     def _train(self, asset: str, lesson: Lesson) -> str:
         model = train(lesson)

@@ -10,12 +10,13 @@ from cmkit.engine.align import Rows
 from cmkit.engine.calibration import default_delays
 from cmkit.engine.episodes import ChangeType, Episodes
 from cmkit.engine.explain import sentence
+from cmkit.engine.gate import Gate, RunDown
 from cmkit.engine.judge import Judge, Judged
 from cmkit.engine.layout import Layout
 from cmkit.engine.memory import Remembers
 from cmkit.engine.naming import Naming
 from cmkit.engine.settings import Settings
-from cmkit.engine.streaks import Flags, Latch, fill_forward, stretches
+from cmkit.engine.streaks import Counts, Flags, Latch, fill_forward, stretches
 
 MACHINE = ""
 """The subject of a machine episode."""
@@ -30,7 +31,7 @@ class Alarmed(NamedTuple):
 
 
 class Alarm(Remembers):
-    remembered = ("by_score", "by_limit", "blamed", "naming", "announced")
+    remembered = ("by_score", "by_limit", "blamed", "naming", "announced", "run_down")
 
     def __init__(
         self, layout: Layout, settings: Settings, period: float, episodes: Episodes
@@ -39,9 +40,9 @@ class Alarm(Remembers):
         self.by_score, self.by_limit = Latch(1), Latch(len(layout.signals))
         self.blamed = 0
         """The signal most to blame in the latest abnormal window."""
+        self.run_down = RunDown(Gate(settings.running, layout.signals))
         self.naming = Naming()
         self.announced: list[str] = []
-        self._limit_delays = self._delays(1, LIMIT_ON_ROWS, LIMIT_OFF_ROWS)
         bounds = np.nan_to_num([layout.low, layout.high], posinf=0, neginf=0)
         band = np.minimum(LIMIT_DEADBAND * np.abs(bounds), (layout.high - layout.low) / 10)
         self._clear_above, self._clear_below = layout.low + band[0], layout.high - band[1]
@@ -49,8 +50,9 @@ class Alarm(Remembers):
     def step(self, rows: Rows, judge: Judge | None, judged: Judged | None) -> Alarmed | None:
         """None when no row is in alarm."""
         was_scoring, was_beyond = self.by_score.active[0], self.by_limit.active
-        beyond = self._limits(rows.values)
-        scoring = self._scores(judge, judged) if judge and judged else None
+        stopping = self.run_down.step(rows.values)
+        beyond = self._limits(rows.values, stopping)
+        scoring = self._scores(judge, judged, stopping) if judge and judged else None
         if beyond is None and scoring is None and MACHINE not in self.episodes.open:
             return None
 
@@ -83,24 +85,35 @@ class Alarm(Remembers):
         self.naming.age += len(active)
         return Alarmed(active, modes)
 
-    def _delays(self, stride: int, on: int, off: int) -> tuple[int, int]:
+    def pause(self) -> None:
+        """The machine has stopped. What was about to raise an alarm starts over."""
+        self.by_score.bad_for[:] = self.by_limit.bad_for[:] = 0
+
+    def _delays(
+        self, stride: int, on: int, off: int, stopping: Flags | None
+    ) -> tuple[int | Counts, int]:
         """In steps of `stride` rows: the user's delays, or else these."""
 
         def steps(seconds: float | None, default: int) -> int:
             return default if seconds is None else 1 + round(seconds / self.period / stride)
 
-        return steps(self.settings.on_delay, on), steps(self.settings.off_delay, off)
+        on, off = steps(self.settings.on_delay, on), steps(self.settings.off_delay, off)
+        if stopping is None:
+            return on, off
+        return np.where(stopping[:, None], max(on, steps(self.run_down.seconds, on)), on), off
 
-    def _limits(self, values: Floats) -> Flags | None:
+    def _limits(self, values: Floats, stopping: Flags | None) -> Flags | None:
         if not self.layout.has_limits:
             return None
         bad = (values > self.layout.high) | (values < self.layout.low)
         if self.by_limit.idle and not bad.any():
             return None
         good = (values <= self._clear_below) & (values >= self._clear_above)
-        return self.by_limit.step(bad, good, *self._limit_delays)
+        return self.by_limit.step(
+            bad, good, *self._delays(1, LIMIT_ON_ROWS, LIMIT_OFF_ROWS, stopping)
+        )
 
-    def _scores(self, judge: Judge, judged: Judged) -> Flags | None:
+    def _scores(self, judge: Judge, judged: Judged, stopping: Flags | None) -> Flags | None:
         model = judge.model
         bad = judged.score > model.limit
         if self.by_score.idle and not bad.any():
@@ -115,7 +128,8 @@ class Alarm(Remembers):
         if judged.left_out is not None:
             # Losing the sensor that showed the fault is no recovery.
             good &= ~judged.left_out[np.arange(len(good)), blamed]
-        delays = self._delays(model.shape.stride, on, off)
+        stopping = None if stopping is None else stopping[judged.ends]
+        delays = self._delays(model.shape.stride, on, off, stopping)
         return self.by_score.step(bad[:, None], good[:, None], *delays)[:, 0]
 
     def _crossing(self, value: float, column: int) -> Evidence:

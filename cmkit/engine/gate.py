@@ -1,12 +1,15 @@
-"""Tells running from stopped, with time to settle after each start."""
+"""Tells running from stopped, allowing for settling and for running down."""
 
 import numpy as np
 
+from cmkit.contracts.source import Floats
 from cmkit.engine.align import Rows
 from cmkit.engine.memory import Remembers
 from cmkit.engine.settings import Running
 from cmkit.engine.streaks import Flags, fill_forward
 from cmkit.times import SECOND
+
+RUN_DOWN_ROWS = 32
 
 
 class Gate(Remembers):
@@ -39,3 +42,25 @@ class Gate(Remembers):
         self.was_running, self.started = bool(running[-1]), int(started[-1])
         settled: Flags = running & (times - started >= self.settle)
         return settled
+
+
+class RunDown(Remembers):
+    """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
+    an alarm waits while the gate's signal heads for its threshold, for `seconds` at most."""
+
+    remembered = ("recent",)
+
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
+        self.seconds = max(gate.settle / SECOND, 120.0)
+        self.recent = np.full(RUN_DOWN_ROWS, np.nan)
+
+    def step(self, values: Floats) -> Flags | None:
+        """values (n, q) -> (n,): the rows that head for a stop. None without a gate."""
+        gate = self.gate
+        if gate.column is None:
+            return None
+        level = values[:, gate.column]
+        margin = np.concatenate([self.recent, np.minimum(level - gate.above, gate.below - level)])
+        self.recent = margin[-RUN_DOWN_ROWS:].copy()
+        return margin[RUN_DOWN_ROWS:] < margin[:-RUN_DOWN_ROWS]

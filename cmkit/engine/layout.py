@@ -37,6 +37,12 @@ class Layout:
     def columns(self, names: Iterable[str]) -> list[int]:
         return [self.signals.index(name) for name in names]
 
+    def within_limits(self, values: Floats) -> Floats:
+        """values (n, q) -> the same, with NaN for those that a plain limit calls a fault."""
+        if not self.has_limits:
+            return values
+        return np.where((values >= self.low) & (values <= self.high), values, np.nan)
+
     def evidence(
         self,
         column: int,

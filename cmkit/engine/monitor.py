@@ -13,7 +13,7 @@ from cmkit.contracts.source import Floats, Times
 from cmkit.engine.alarm import Alarm, Alarmed
 from cmkit.engine.align import Aligner, Rows
 from cmkit.engine.episodes import Episodes
-from cmkit.engine.gate import Gate
+from cmkit.engine.gate import RUN_DOWN_ROWS, Gate
 from cmkit.engine.judge import Judge, Judged, Tail
 from cmkit.engine.layout import Layout
 from cmkit.engine.memory import Remembers
@@ -210,7 +210,9 @@ class Monitor(Remembers):
 
     def _idle(self, rows: Rows, raw: Floats, update: Update) -> None:
         assert self.gate.column is not None
+        self.sample.forget(min(RUN_DOWN_ROWS, self.tail.run_rows // 10))
         self._end_run()
+        self.alarm.pause()
         self.sensors.check_stopped(rows, raw, self.gate.column)
         unknown = np.isnan(rows.values[:, self.gate.column])
         for start, _ in stretches(unknown):
@@ -222,7 +224,7 @@ class Monitor(Remembers):
         if self.judge:
             judged = self.judge.step(checked)
         else:
-            self.sample.add(rows.values)
+            self.sample.add(self.layout.within_limits(rows.values))
             self.tail.extend(checked, self.sample.piece_rows)
         alarmed = self.alarm.step(rows, self.judge, judged)
         if judged:

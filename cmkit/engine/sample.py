@@ -40,6 +40,10 @@ class Sample(Remembers):
             if len(self.open) >= self.piece_rows:
                 self._close()
 
+    def forget(self, rows: int) -> None:
+        """Take back the latest rows, as far as they are in the piece that is being filled."""
+        self.open = self.open[: max(0, len(self.open) - rows)]
+
     def end_run(self) -> None:
         if len(self.open):
             self._close()

@@ -60,10 +60,10 @@ def test_kill_9_at_many_random_points_changes_nothing(tmp_path):
     acked, chance, kills = broken.folder / "q.acked", random.Random(4), 0
     acked.touch()
     while True:
-        before = acked.stat().st_size
+        before = acked.stat().st_size + chance.randrange(80)
         with broken:
             wait_for(lambda b=before: acked.stat().st_size > b or broken.process.poll() is not None)
-            time.sleep(chance.uniform(0, 0.12))
+            time.sleep(chance.uniform(0, 0.05))
             if broken.stop(signal.SIGKILL) == 0:
                 break
         kills += 1

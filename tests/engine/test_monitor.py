@@ -90,6 +90,15 @@ def test_a_stopped_machine_is_neither_learned_nor_judged():
     assert (2000, "stopped") in play.states
 
 
+@pytest.mark.parametrize("seconds", [10, 90])
+def test_running_down_to_a_stop_raises_nothing_but_a_drop_that_stays_does(model, seconds):
+    ramp = np.interp(np.arange(900), [300, 300 + seconds], [1, 0])[:, None]
+    options = {"model": model, "running": GATE, "signals": {"flow": {"low": 30}}}
+    assert Play(**options).push(plant(900) * ramp).log == []
+    ((kind, _, start, _),) = Play(**options).push(plant(900) * np.maximum(ramp, 0.5)).log
+    assert kind == "machine" and start < 300 + seconds + 40
+
+
 def test_neither_a_stop_nor_missing_data_clears_a_fault(model):
     values = plant(1500)
     values[200:, FLOW] += 20

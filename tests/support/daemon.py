@@ -43,7 +43,7 @@ class Box:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
-        print(self.log)
+        print(self.log[-2000:])
 
     @property
     def log(self):
