@@ -11,18 +11,21 @@ from cmkit import (
     Healthy,
     Options,
     Scores,
+    Seconds,
     Shape,
     State,
     TooLittleDataError,
     Windows,
     subspace,
 )
-from cmkit_plugins.nearest.novelty import MEMORY, Novelty
+from cmkit_plugins.nearest.novelty import Novelty
 from cmkit_plugins.nearest.patterns import rounded
 
 WINDOW = 16
 MOST_VALUES = 2**22
 """In all examples together: 32 MB."""
+LEAST_HORIZON = 8192
+"""Rows."""
 
 
 class NearestOptions(Options):
@@ -31,6 +34,9 @@ class NearestOptions(Options):
     examples: Annotated[int, Field(ge=1, le=100_000)] = 2048
     """The most healthy windows to remember; fewer if they would exceed 32 MB. Not used with
     `adapt`."""
+    remember: Seconds = 30 * 86400
+    """With `adapt`: what has not come again for this much running time is new once more. It
+    remembers at least 8,192 rows."""
 
 
 class NearestDetector(AdaptiveDetector):
@@ -47,8 +53,10 @@ class NearestDetector(AdaptiveDetector):
     def fit(self, healthy: Healthy) -> None:
         signals = healthy.runs[0].shape[1]
         if healthy.adapt:
-            self._novelty = Novelty(1.0 - np.isin(np.arange(signals), healthy.context))
-            self._novelty.push(np.concatenate(healthy.runs)[-MEMORY:])
+            self._judged = np.setdiff1d(np.arange(signals), healthy.context)
+            horizon = np.clip(self.config.remember / healthy.period, LEAST_HORIZON, 2**35)
+            self._novelty = Novelty(len(self._judged), int(horizon))
+            self._novelty.push(np.concatenate(healthy.runs)[:, self._judged])
             return
         if not healthy.windows(self.shape):
             raise TooLittleDataError(f"nearest needs {self.shape.window} rows without a gap")
@@ -72,19 +80,25 @@ class NearestDetector(AdaptiveDetector):
         assert self._novelty, "fit with `adapt` first"
         # Windows overlap, but each row is judged and learned once.
         fresh = min(windows.stride, windows.length)
-        if windows.after_gap:
-            self._novelty.push(windows.series[: windows.length - fresh])
-        rows = windows.view[:, -fresh:]
-        novelty, expected = self._novelty.push(rows.reshape(-1, rows.shape[2]))
-        blame = novelty.reshape(rows.shape).max(axis=1)
-        return Scores(blame.max(axis=1), blame**4), expected.reshape(rows.shape)[:, -1]
+        if windows.after_gap and fresh < windows.length:
+            self._novelty.push(windows.series[: windows.length - fresh, self._judged])
+        actual = windows.view[:, -fresh:]
+        rows = actual[..., self._judged]
+        novelty, likely = self._novelty.push(rows.reshape(-1, len(self._judged)))
+        worst, expected = np.zeros_like(actual[:, -1]), actual[:, -1].copy()
+        worst[:, self._judged] = novelty.reshape(rows.shape).max(axis=1)
+        expected[:, self._judged] = likely[fresh - 1 :: fresh]
+        # The power keeps signals that are as usual out of the explanation.
+        return Scores(worst.max(axis=1), worst**4), expected
 
     def state(self) -> State:
-        return self._novelty.state() if self._novelty else {"examples": self._examples}
+        if self._novelty:
+            return self._novelty.state() | {"judged": self._judged}
+        return {"examples": self._examples}
 
     def restore(self, state: State) -> None:
         if "examples" in state:
             self._examples: Floats = state["examples"]
             self._half_power = (self._examples**2).sum(axis=1) / 2
         else:
-            self._novelty = Novelty.restored(state)
+            self._novelty, self._judged = Novelty.restored(state), state["judged"]

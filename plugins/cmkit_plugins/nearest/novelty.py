@@ -8,112 +8,78 @@ they usually are? Shapes: n rows, q signals. NaN stands for a missing value.
 import numpy as np
 
 from cmkit import Floats, State, Windows
-from cmkit_plugins.nearest.patterns import EXAMPLES, STEP, Patterns, distribution, outline
+from cmkit_plugins.nearest.levels import Levels
+from cmkit_plugins.nearest.patterns import PAGE, Patterns
 
-PAGE = 32
-"""Rows enter the memory a page at a time, so a whole page can be judged in one step."""
-MEMORY = 8192
-"""Rows remembered."""
 KNEE = 8.0
 """Beyond this many healthy spreads the scale is logarithmic, so a wild value cannot blind it."""
-VIEWS = ((64, outline), (128, outline), (64, distribution))
-LONGEST = max(length for length, _ in VIEWS)
+VIEWS = {"short": (64, True), "long": (128, True), "sorted": (64, False)}
+LONGEST = max(length for length, _ in VIEWS.values())
 LEVEL_LIMIT = 0.04
 """A value is new when this share of the signal's range lies between it and any other."""
-PATTERN_LIMIT = 2.0
+PATTERN_LIMIT = 1.9
 """A stretch is new when it is this many times further than usual from any other."""
-LEVEL_MARGIN, PATTERN_MARGIN = 0.05, 0.15
+LEVEL_MARGIN, PATTERN_MARGIN = 0.05, 0.4
 """Added to the limits for each e-fold more signals, since each has its own chance to stray."""
 
 
-class Levels:
-    """The values that each signal has had."""
-
-    def __init__(self, rows: Floats) -> None:
-        self._sorted = np.ascontiguousarray(rows.T, dtype=np.float32).copy()
-        self._sorted.sort()
-        self._signals = np.arange(rows.shape[1])
-        known = np.array([values.searchsorted(np.float32(np.inf)) for values in self._sorted])
-        self._last = np.maximum(known - 1, 0)
-        outliers = known // 1000
-        low, high = self._at(outliers), self._at(self._last - outliers)
-        self.range = np.nan_to_num(high - low) + 1e-3
-
-    def nearest(self, rows: Floats) -> Floats:
-        """(n, q) -> (n, q)"""
-        columns = rows.T.astype(np.float32)
-        places = np.array([*map(np.ndarray.searchsorted, self._sorted, columns)]).T
-        below = self._at(np.maximum(places - 1, 0))
-        above = self._at(np.minimum(places, self._last))
-        return np.where(rows - below < above - rows, below, above)
-
-    def _at(self, places: np.ndarray) -> Floats:
-        return self._sorted[self._signals, places].astype(np.float64)
-
-
 class Novelty:
-    def __init__(self, judged: Floats) -> None:
-        """`judged` (q,) is 0 for context signals and 1 for the others."""
-        signals, chances = len(judged), np.log(judged.sum())
-        self._judged = judged
-        self._level_limit = LEVEL_LIMIT + LEVEL_MARGIN * chances
-        self._pattern_limit = PATTERN_LIMIT + PATTERN_MARGIN * chances
-        self._rows = np.full((LONGEST, signals), np.nan, np.float32)
-        self._page = self._rows[:0]
-        self._levels = Levels(self._rows)
-        self._patterns = [Patterns(length, describe, signals) for length, describe in VIEWS]
+    def __init__(self, signals: int, horizon: int) -> None:
+        """What has not come again for `horizon` rows is forgotten."""
+        self._horizon = horizon
+        self._level_limit = LEVEL_LIMIT + LEVEL_MARGIN * np.log(signals)
+        self._pattern_limit = PATTERN_LIMIT + PATTERN_MARGIN * np.log(signals)
+        self._recent = np.full((signals, LONGEST - 1), np.nan)
+        """The page so far, after as many rows as its first stretch reaches back to."""
+        self._levels = Levels(signals)
+        self._patterns = {name: Patterns(*view, signals) for name, view in VIEWS.items()}
 
     def push(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Judge rows (n, q), then learn them. -> novelty, with a limit of 1, and what was expected."""
-        squashed = (KNEE * np.arcsinh(rows / KNEE)).astype(np.float32)
-        novelty, expected = np.empty(rows.shape), np.empty(rows.shape)
+        """Judge rows (n, q), then learn them. -> their novelty, limit 1, and what was expected."""
+        values = KNEE * np.arcsinh(np.ascontiguousarray(rows.T) / KNEE)
+        novelty, expected = np.empty(values.shape), np.empty(values.shape)
         start = 0
         while start < len(rows):
-            part = slice(start, start + PAGE - len(self._page))
-            self._page = np.concatenate([self._page, squashed[part]])
-            stretches = _stretches(np.concatenate([self._rows[1 - LONGEST :], self._page]))
-            novelty[part], expected[part] = self._judge(stretches[-len(squashed[part]) :])
-            if len(self._page) == PAGE:
-                self._learn(stretches[STEP - 1 :: STEP])
+            part = slice(start, min(len(rows), start + PAGE + LONGEST - 1 - self._recent.shape[1]))
+            self._recent = np.concatenate([self._recent, values[:, part]], axis=1)
+            page = Windows(self._recent.T, LONGEST).view.transpose(2, 0, 1)
+            novelty[:, part], expected[:, part] = self._judge(page[:, start - part.stop :])
+            if page.shape[1] == PAGE:
+                self._learn(page)
             start = part.stop
-        return novelty, KNEE * np.sinh(expected / KNEE)
+        return novelty.T, KNEE * np.sinh(expected.T / KNEE)
 
     def _judge(self, stretches: Floats) -> tuple[Floats, Floats]:
-        rows = stretches[..., -1]
-        nearest = self._levels.nearest(rows)
-        level = np.abs(rows - nearest) / (self._levels.range * self._level_limit)
-        floor = self._levels.range / 1000
-        ratios, ends = zip(*(p.strangeness(stretches, floor) for p in self._patterns), strict=True)
+        """(q, n, LONGEST) -> (q, n) twice"""
+        values, ranges = stretches[..., -1], self._levels.ranges
+        nearest = self._levels.nearest(values)
+        level = np.abs(values - nearest) / (ranges * self._level_limit)
+        views = (patterns.strangeness(stretches, ranges) for patterns in self._patterns.values())
+        ratios, ends = zip(*views, strict=True)
         # A geometric mean needs the views to agree; the offset denies one exact match a veto.
-        pattern = np.prod(np.add(ratios, 0.1), axis=0) ** (1 / len(ratios)) / self._pattern_limit
-        novelty = np.where(np.isnan(rows), 0.0, np.fmax(level, pattern)) * self._judged
+        pattern = np.add(ratios, 0.1).prod(axis=0) ** (1 / len(ratios)) / self._pattern_limit
+        novelty = np.where(np.isnan(values), 0.0, np.fmax(level, pattern))
         return novelty, np.where(level > 1, nearest, ends[0])
 
-    def _learn(self, stretches: Floats) -> None:
-        for patterns in self._patterns:
-            patterns.measure(stretches, self._levels.range / 1000)
-            patterns.remember(stretches)
-        self._rows = np.concatenate([self._rows[PAGE - MEMORY :], self._page])
-        self._page = self._page[:0]
-        self._levels = Levels(self._rows)
+    def _learn(self, page: Floats) -> None:
+        for patterns in self._patterns.values():
+            patterns.learn(page, self._levels.ranges, self._horizon // PAGE)
+        self._levels.learn(page[..., -1], self._horizon // PAGE)
+        self._recent = self._recent[:, PAGE:]
 
     def state(self) -> State:
-        usual = np.array([patterns.usual for patterns in self._patterns])
-        return {"judged": self._judged, "rows": self._rows, "page": self._page, "usual": usual}
+        state = {"horizon": np.array(self._horizon), "recent": self._recent}
+        for name, memory in self._memories().items():
+            state |= {f"{name}.{key}": array for key, array in memory.state().items()}
+        return state
 
     @classmethod
     def restored(cls, state: State) -> "Novelty":
-        novelty = cls(state["judged"])
-        novelty._rows, novelty._page = state["rows"], state["page"]
-        novelty._levels = Levels(novelty._rows)
-        stretches = _stretches(novelty._rows)[::STEP][-EXAMPLES:]
-        for patterns, usual in zip(novelty._patterns, state["usual"], strict=True):
-            patterns.usual = usual
-            patterns.remember(stretches)
+        novelty = cls(len(state["recent"]), int(state["horizon"]))
+        novelty._recent = np.ascontiguousarray(state["recent"])
+        for name, memory in novelty._memories().items():
+            memory.restore({key: state[f"{name}.{key}"] for key in memory.state()})
         return novelty
 
-
-def _stretches(rows: Floats) -> Floats:
-    """(n, q) -> (n - LONGEST + 1, q, LONGEST), a view with each signal's values side by side."""
-    by_signal = np.asfortranarray(rows, dtype=np.float64)
-    return Windows(by_signal, LONGEST).view.transpose(0, 2, 1)
+    def _memories(self) -> dict[str, Levels | Patterns]:
+        return {"levels": self._levels, **self._patterns}
