@@ -1,10 +1,19 @@
 """`cmkit inspect` and `cmkit init`, and the flags of every command that reads a data file."""
 
 import functools
+import shlex
+import sys
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from cmkit.cli.common import FILE, note, print_table, printable, progress_bar
+from cmkit.errors import CmkitError, blamed_on
+
+if TYPE_CHECKING:
+    from cmkit.files import ReadOptions, Table
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "ignore": {
@@ -59,3 +68,103 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for name, settings in reversed(_FLAGS.items()):
         click.option(f"--{name.replace('_', '-')}", **settings)(with_reading)
     return with_reading
+
+
+def _open(file: Path, reading: "ReadOptions") -> "Table":
+    from cmkit.files import open_table
+
+    with progress_bar(f"Reading {file}") as progress:
+        return open_table(file, reading, progress)
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option("--table", "as_table", is_flag=True, help="Print the data as clean wide CSV.")
+@reading_options
+def inspect(file: Path, as_table: bool, reading: "ReadOptions") -> None:
+    """Say how a data file is read, and how good its signals are.
+
+    FILE is delimited text (gzipped or not), Parquet, xlsx or WAV. Every other command reads it in
+    the same way, and takes the same flags.
+    """
+    table = _open(file, reading)
+    if as_table:
+        _print_data(file, table)
+    else:
+        _print_report(file, table)
+
+
+def _print_data(file: Path, table: "Table") -> None:
+    from cmkit.files import CsvWriter
+
+    for warning in table.warnings:
+        note(f"{file}: {warning}")
+    table.sort()
+    writer = CsvWriter(sys.stdout.buffer, ["time", *table.signals])
+    for block in table.blocks():
+        writer.write([block.times, *block.values.T])
+
+
+def _print_report(file: Path, table: "Table") -> None:
+    from cmkit.files.inspection import inspect_table
+    from cmkit.times import iso, spell_duration, to_datetime
+
+    found = inspect_table(table)
+    start, end = (iso(to_datetime(time)) for time in (found.start, found.end))
+    rows = f"{table.count_rows()} rows from {start} to {end} ({spell_duration(found.span)})"
+    for line in (f"{file}: {rows}", *(f"  {text}" for text in table.notes), ""):
+        click.echo(printable(line))
+    print_table(
+        "signal|unit|values|every|gaps|bad|longest flat|least|most|fit to learn from".split("|"),
+        (
+            (
+                one.name,
+                table.units.get(one.name),
+                one.count,
+                one.period and _pace(one.period),
+                one.gaps and f"{one.gaps}, up to {spell_duration(one.longest_gap)}",
+                sum(table.bad.get(one.name, {}).values()),
+                spell_duration(one.longest_flat),
+                f"{one.low:g}",
+                f"{one.high:g}",
+                one.verdict(found.span),
+            )
+            for one in found.signals
+        ),
+    )
+    if bad := [name for name in table.signals if name in table.bad]:
+        click.echo()
+        texts = ((name, *counted) for name in bad for counted in list(table.bad[name].items())[:8])
+        print_table(["signal", "bad value", "times"], texts)
+
+
+def _pace(period: float) -> str:
+    from cmkit.times import spell_duration
+
+    return spell_duration(period) + (f" ({1 / period:.6g} Hz)" if period < 1 else "")
+
+
+@click.command()
+@click.argument("file", type=FILE)
+@click.option(
+    "-o", "--output", type=FILE, default="cmkit.toml", show_default=True, help="The config."
+)
+@click.option("--force", is_flag=True, help="Replace the config if it exists.")
+@reading_options
+def init(file: Path, output: Path, force: bool, reading: "ReadOptions") -> None:
+    """Write a commented config that watches a data file's signals."""
+    from cmkit.files.inspection import inspect_table
+    from cmkit.files.starter import starter_config
+
+    if output.exists() and (not force or output.samefile(file)):
+        raise CmkitError(f"{output} exists; name another file with -o, or replace it with --force")
+    table = _open(file, reading)
+    for warning in table.warnings:
+        note(f"{file}: {warning}")
+    path, folder = file.resolve(), output.resolve().parent
+    path = path.relative_to(folder) if path.is_relative_to(folder) else path
+    with blamed_on(file):
+        output.write_text(starter_config(path, reading, inspect_table(table)), encoding="utf-8")
+    click.echo(
+        printable(f"Wrote {output}. Look it over, then: cmkit run {shlex.quote(str(output))}")
+    )

@@ -1,16 +1,10 @@
-"""The one reader of data files, and CSV out."""
+"""The one reader of data files, and CSV out.
 
-from cmkit.files.labels import nab_windows
-from cmkit.files.options import ReadOptions
-from cmkit.files.table import GrowingFile, Table, frame_table, open_table
-from cmkit.files.writer import CsvWriter
+A file becomes a sheet of cells (`formats`, `text`, `header`). `layout` says which column is what.
+`reader` turns the cells into times (`clocks`) and `numbers`, which wait in `rows` until `table`
+serves them.
+"""
 
-__all__ = [
-    "CsvWriter",
-    "GrowingFile",
-    "ReadOptions",
-    "Table",
-    "frame_table",
-    "nab_windows",
-    "open_table",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

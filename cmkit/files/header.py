@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
@@ -12,7 +12,9 @@ from cmkit.errors import CmkitError
 from cmkit.files import spelling
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+OPEN_QUOTE = re.compile(r'(?:^|[,;\t|] ?)"(?:[^"]|"")*\Z', re.MULTILINE)
 _BODY_LINES = 40
+_MOST_LINES_IN_ROW = 20
 # Between spaces, a date stays with its time and a name with its unit.
 _SPACED_CELL = re.compile(
     r'"([^"]*)"|(\d[\d./-]{5,9} +\d\d?:\S+(?: [AP]M)?|\S+(?: [\[(][^\s\])]{1,20}[\])])?)'
@@ -33,20 +35,44 @@ class Header(NamedTuple):
     """The header's rows as written, to know them when they come again."""
     start: int
     """The number of lines before the data."""
+    width: int
+    """How many cells a row of data usually has."""
     unread: list[int]
     """Lines between the names and the data that seem to hold numbers."""
 
 
-def split(lines: Iterable[str], separator: str) -> Iterator[Row]:
-    if separator == " ":
-        for index, line in enumerate(lines):
+def split(lines: Sequence[str], separator: str) -> Iterator[Row]:
+    """A quoted cell may span lines, but a quote that is never closed must not swallow rows."""
+    index = 0
+    while index < len(lines):
+        line, count = lines[index], 1
+        if separator == " ":
             yield Row(index, [quoted or bare for quoted, bare in _SPACED_CELL.findall(line)])
-        return
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    start = 0
-    for cells in reader:
-        yield Row(start, [cell.strip() for cell in cells])
-        start = reader.line_num
+        elif '"' not in line:
+            yield Row(index, [cell.strip() for cell in line.split(separator)])
+        else:
+            count = _lines_in_row(lines[index : index + _MOST_LINES_IN_ROW], separator)
+            yield Row(index, _cells("\n".join(lines[index : index + count]), separator))
+        index += count
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise CmkitError(f"{text[:40]!r} does not start a row of a table: {error}") from None
+    return [cell.strip() for cell in cells]
+
+
+def _lines_in_row(lines: Sequence[str], separator: str) -> int:
+    if lines[0].count('"') % 2 and OPEN_QUOTE.search(lines[0][-2000:]):
+        for count, line in enumerate(lines[1:], 2):
+            inside = line.partition('"')[0]
+            if separator in inside and any(map(is_data, inside.split(separator))):
+                break
+            if line.count('"') % 2:
+                return count
+    return 1
 
 
 def find_separator(lines: Sequence[str]) -> str:
@@ -57,7 +83,7 @@ def find_separator(lines: Sequence[str]) -> str:
         if not any(separator in line.strip() for line in body):
             return 0, False
         rows = [row.cells for line in body for row in split([line], separator)]
-        cells = (cell for row in rows for cell in row if _is_data(cell))
+        cells = (cell for row in rows for cell in row if is_data(cell))
         digits = sum(len(re.findall(r"\d", cell)) for cell in cells)
         # Spaces also occur inside cells, so they must do clearly better.
         return digits * (9 if separator == " " else 10), True
@@ -74,7 +100,7 @@ def find_header(lines: Sequence[str], separator: str) -> Header:
     wide_enough = (row for row in reversed(rows[:first]) if not body.is_remark(row))
     above = [_clean(row) for row in takewhile(body.may_be_header, wide_enough)][::-1]
     if not above:
-        return Header([""] * body.width, [], [], rows[first].line, [])
+        return Header([""] * body.width, [], [], rows[first].line, body.width, [])
     named = [row for row in above if not body.holds_units(row) or row is above[0]]
     chosen = max(named, key=body.merit_as_names)
     below = [row for row in above if row.line > chosen.line]
@@ -86,11 +112,12 @@ def find_header(lines: Sequence[str], separator: str) -> Header:
         [re.sub(r"^\[(.*)\]$|^\((.*)\)$|^-$", r"\1\2", unit) for unit in units],
         [row.cells for row in (chosen, *below)],
         rows[first].line,
-        [row.line + 1 for row in skipped if any(map(_is_data, row.cells))],
+        min(body.width, len(names)),
+        [row.line + 1 for row in skipped if any(map(is_data, row.cells))],
     )
 
 
-def _is_data(cell: str) -> bool:
+def is_data(cell: str) -> bool:
     return spelling.kind(cell) in ("time", "number")
 
 
@@ -175,7 +202,7 @@ class _Body:
 
     def _is_all_text(self, row: Row) -> bool:
         cells = [_cell(row, column) for column in self.used[1:] or self.used]
-        return all(cells) and not any(map(_is_data, row.cells))
+        return all(cells) and not any(map(is_data, row.cells))
 
     def is_remark(self, row: Row) -> bool:
         """A line of one cell, between a header's rows or below them."""
@@ -194,7 +221,7 @@ class _Body:
     def merit_as_names(self, row: Row) -> tuple[int, bool, int, int]:
         cells = [_cell(row, column) for column in self.used if column not in self.times]
         names_the_time = any(map(spelling.suggests_time, row.cells))
-        texts = sum(not _is_data(cell) for cell in cells)
+        texts = sum(not is_data(cell) for cell in cells)
         return len(set(cells) - {""}), names_the_time, texts, row.line
 
     def align(self, names: list[str], row: Row) -> list[str]:

@@ -1,10 +1,11 @@
 """The label windows of the Numenta Anomaly Benchmark (NAB)."""
 
 import json
+from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 
-from cmkit.errors import CmkitError
+from cmkit.errors import CmkitError, suggestion
 from cmkit.times import to_ns
 
 
@@ -24,3 +25,11 @@ def nab_windows(checkout: Path) -> dict[str, list[tuple[int, int]]]:
 
 def _time(text: str) -> int:
     return to_ns(datetime.fromisoformat(text))
+
+
+def nab_series(name: str, known: Collection[str]) -> str:
+    """The full name of a series, given with or without its folder and extension."""
+    stems = {Path(series).stem: series for series in known}
+    if name not in known and Path(name).stem not in stems:
+        raise CmkitError(f"NAB has no series {name!r}{suggestion(Path(name).stem, stems)}")
+    return name if name in known else stems[Path(name).stem]

@@ -15,7 +15,7 @@ from cmkit.files.clocks import Clock, Moments
 from cmkit.files.keys import combine
 from cmkit.files.layout import Group, find_layout
 from cmkit.files.numbers import Numbers, rescale, usual_mark
-from cmkit.files.options import ReadOptions, find_zone, setting
+from cmkit.files.options import ReadOptions, find_zone
 from cmkit.files.sheet import MAX_COLUMNS, Batch, Lines, Sheet, same_name, unknown_name
 from cmkit.files.zones import LocalTimes, stated_zone
 
@@ -71,8 +71,7 @@ class Reader:
         self._series: dict[tuple[int, str], _Series] = {}
         self.numbers: dict[str, Numbers] = {}
         """By signal, in order of appearance."""
-        self._rows = 0
-        self._bad_time = ""
+        self.rows = 0
         self.zone = find_zone(self._zone_name())
         if not self.layout.keys:
             self.check_ignored()
@@ -88,8 +87,8 @@ class Reader:
             return
         for index, group in enumerate(self.layout.groups):
             moments = group.clock.read(batch)
-            self._rows += len(batch.lines)
-            if not moments.known.all():
+            self.rows += int(moments.known.sum())
+            if group.values and not moments.known.all():
                 self._count_unreadable(batch.select(~moments.known), group)
             for key, rows in self._split(batch, moments):
                 series = self._series.get((index, key)) or self._add_series(index, key)
@@ -108,15 +107,6 @@ class Reader:
         for name in self._ignore:
             if not any(same_name(name, met) for met in self._met):
                 raise CmkitError(f"--ignore: {unknown_name(name.strip(), self._met)}")
-
-    def check_times(self) -> None:
-        """A few bad rows are left out, but many mean that the times were misunderstood."""
-        lost = self.sheet.account.counts[_UNREADABLE]
-        if lost > max(3, self._rows / 20) or 0 < lost == self._rows:
-            raise CmkitError(
-                f"{self._bad_time} is not a time, and {lost} of {self._rows} rows are like it; "
-                f"see {setting('time_column', 'COLUMN')}"
-            )
 
     def _is_ignored(self, name: str) -> bool:
         return any(same_name(ignored, name) for ignored in self._ignore)
@@ -142,13 +132,10 @@ class Reader:
     def _count_unreadable(self, batch: Batch, group: Group) -> None:
         """Rows without a time count only if they hold numbers."""
         cells = arrow.join([batch.columns[column] for column in group.values], " ")
-        lost = arrow.matches(cells, r"(?s).*\d.*") if group.values else np.zeros(0, bool)
-        if lost.any() and not self._bad_time:
-            row = int(np.argmax(lost))
+        if len(lost := np.flatnonzero(arrow.matches(cells, r"(?s).*\d.*"))):
             texts = [batch.columns[column] for column in group.clock.columns]
-            text = arrow.join(texts, " ")[row].as_py() if texts else ""
-            self._bad_time = f"line {batch.lines[row]}: {text[:60]!r}"
-        self.sheet.account.count(_UNREADABLE, batch.lines[np.flatnonzero(lost)])
+            example = arrow.join(texts, " ")[lost[0]].as_py() if texts else ""
+            self.sheet.account.lose(_UNREADABLE, batch.lines[lost], example)
 
     def _split(self, batch: Batch, moments: Moments) -> Iterator[tuple[str, arrow.Codes]]:
         """Each series' name, and its rows in the order of the file."""

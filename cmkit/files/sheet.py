@@ -1,6 +1,5 @@
 """Whatever its format, a file is first seen as a sheet: named columns of cells, in batches."""
 
-import difflib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cmkit.errors import CmkitError
+from cmkit.errors import CmkitError, suggestion
 from cmkit.files import arrow, spelling
 from cmkit.files.arrow import Cells, Codes, Mask
 
@@ -35,21 +34,35 @@ class Account:
         self.notes: list[str] = []
         self._warnings: list[str] = []
         self.counts: Counter[str] = Counter()
-        self._first: dict[str, int] = {}
+        self._first: dict[str, str] = {}
+        self._losses: set[str] = set()
 
     def warn(self, text: str) -> None:
         self._warnings.append(text)
 
-    def count(self, what: str, lines: Sequence[int] | Lines) -> None:
-        """Tally rows that were lost or mended."""
+    def count(self, what: str, lines: Sequence[int] | Lines, example: str = "") -> None:
+        """Tally rows that were mended or left out."""
         if len(lines):
             self.counts[what] += len(lines)
-            self._first.setdefault(what, int(lines[0]))
+            self._first.setdefault(what, f"line {lines[0]}" + (example and f" ({example[:60]!r})"))
+
+    def lose(self, what: str, lines: Sequence[int] | Lines, example: str = "") -> None:
+        """Tally rows that were left out, of which there may only be a few."""
+        self.count(what, lines, example)
+        self._losses.add(what)
+
+    def check_losses(self, rows: int) -> None:
+        """Many lost rows mean that the file was misunderstood."""
+        for what in self._losses:
+            if self.counts[what] > min(max(3, rows / 20), rows):
+                raise CmkitError(f"{self._tally(what)}; that is too many beside {rows} good ones")
 
     @property
     def warnings(self) -> list[str]:
-        tallies = (f"{what}: {n}, from line {self._first[what]}" for what, n in self.counts.items())
-        return [*self._warnings, *tallies]
+        return [*self._warnings, *map(self._tally, self.counts)]
+
+    def _tally(self, what: str) -> str:
+        return f"{what}: {self.counts[what]}, first on {self._first[what]}"
 
 
 class Sheet(ABC):
@@ -101,9 +114,7 @@ def same_name(one: str, other: str) -> bool:
 
 
 def unknown_name(name: str, known: Sequence[str], what: str = "column or tag") -> str:
-    close = difflib.get_close_matches(name, known, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known[:20])}"
-    return f"no {what} is called {name!r}; {hint}"
+    return f"no {what} is called {name!r}{suggestion(name, known)}"
 
 
 def _unique(names: Sequence[str]) -> list[str]:

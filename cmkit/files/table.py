@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cmkit.contracts.source import Block
-from cmkit.errors import CmkitError
+from cmkit.errors import CmkitError, blamed_on
 from cmkit.files.formats import frame_sheet, open_sheet
 from cmkit.files.options import ReadOptions
 from cmkit.files.reader import Reader
 from cmkit.files.rows import LongRows, WideRows
 from cmkit.files.sheet import Sheet, unknown_name
 from cmkit.files.text import TextSheet
-from cmkit.times import SECOND
+from cmkit.times import SECOND, spell_duration
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ class Table:
                 self._rows.add(block)
             if progress:
                 progress(sheet.done)
-        reader.check_times()
+        sheet.account.check_losses(reader.rows)
         reader.check_ignored()
         self.zone = reader.zone
         found = reader.numbers
@@ -89,17 +89,15 @@ class Table:
         if isinstance(rows, LongRows):
             rows.sort()
             return
+        back = rows.longest_step_back
+        autumn = _HOUR / 2 <= back <= _HOUR and 1 < rows.late < rows.count / 2
+        hint = "; if the clocks changed, give --timezone" if autumn else ""
+        late = f"rows that go back in time, by up to {spell_duration(back / SECOND)}: {rows.late}"
         if rows.late > rows.count / 50:
             rows.sort()
             account.notes.append("rows were sorted by time")
-        elif rows.late:
-            account.warn(f"rows that are earlier than a row before them: {rows.late}")
-        if (
-            rows.late > 1
-            and _HOUR / 2 <= rows.longest_step_back <= _HOUR
-            and rows.late < rows.count / 2
-        ):
-            account.warn("the time goes back by up to an hour; if clocks changed, give --timezone")
+        if 0 < rows.late <= rows.count / 50 or autumn:
+            account.warn(late + hint)
         if rows.repeated:
             tell = account.warn if rows.repeated > rows.count / 5 else account.notes.append
             tell(f"rows that repeat the time of a row before them: {rows.repeated}")
@@ -121,12 +119,11 @@ class Table:
 
 @contextmanager
 def _naming(path: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except CmkitError as error:
-        raise CmkitError(f"{path}: {error}") from None
-    except OSError as error:
-        raise CmkitError(f"{path}: {error.strerror or error}") from None
+    with blamed_on(path):
+        try:
+            yield
+        except OSError as error:
+            raise CmkitError(error.strerror or error) from None
 
 
 def open_table(
@@ -160,8 +157,16 @@ class GrowingFile:
             self.close = stack.pop_all().close
 
     @property
-    def lost_rows(self) -> int:
+    def damaged_rows(self) -> int:
         return self._sheet.account.counts.total()
+
+    def is_replaced(self) -> bool:
+        """Whether the path no longer leads to what was read, as after a log's rotation."""
+        try:
+            with self._path.open("rb") as file:
+                return not self._sheet.goes_on_in(file)
+        except FileNotFoundError:  # between two steps of a rotation
+            return False
 
     def appended(self) -> list[Block]:
         """Some of the rows that are new, in a block for each series."""

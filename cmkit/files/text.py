@@ -3,7 +3,7 @@
 import codecs
 import csv
 import io
-import re
+import os
 from collections.abc import Iterator
 from typing import IO
 
@@ -14,7 +14,15 @@ import pyarrow.csv
 
 from cmkit.errors import CmkitError
 from cmkit.files import spelling
-from cmkit.files.header import SEPARATORS, Row, find_header, find_separator, split
+from cmkit.files.header import (
+    OPEN_QUOTE,
+    SEPARATORS,
+    Row,
+    find_header,
+    find_separator,
+    is_data,
+    split,
+)
 from cmkit.files.options import setting
 from cmkit.files.sheet import MAX_COLUMNS, Batch, Sheet
 
@@ -46,12 +54,14 @@ class _Chunks:
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._rest = ""
+        self.last_bytes = b""
         self.unended = False
         """The last chunk ends in a line that had no line end."""
 
     def read(self) -> str:
         """The next chunk, or "" when there is none for now."""
         while data := self._file.read(CHUNK):
+            self.last_bytes = (self.last_bytes + data[-256:])[-256:]
             text = self._rest + self._decoder.decode(data)
             end = _end_of_last_row(text)
             self._rest = text[end:]
@@ -70,8 +80,7 @@ def _end_of_last_row(text: str) -> int:
     """After the last line end, unless that one is inside quotes that opened shortly before."""
     end = text.rfind("\n") + 1
     if '"' in text and text.count('"', 0, end) % 2:
-        opening = re.compile(r'(?:^|[,;\t|])"(?:[^"]|"")*\Z', re.MULTILINE)
-        if found := opening.search(text, max(0, end - 2000), end):
+        if found := OPEN_QUOTE.search(text, max(0, end - 2000), end):
             return text.rfind("\n", 0, found.start()) + 1
     return end
 
@@ -92,18 +101,15 @@ class TextSheet(Sheet):
         text = chunks.read()
         while text.count("\n") < _HEAD_LINES and len(text) < 4 * CHUNK and (more := chunks.read()):
             text += more
-        lines = [f"{line}\n" for line in text.split("\n", _HEAD_LINES)[:-1]]
+        lines = text.split("\n", _HEAD_LINES)[:-1]
         if not text.strip():
             raise CmkitError("there are no rows of data: the file is empty")
         self.separator = find_separator(lines)
         if max(line.count(self.separator) for line in lines) > 10 * MAX_COLUMNS:
             raise CmkitError(f"there are too many columns; the limit is {MAX_COLUMNS}")
-        try:
-            self._header = find_header(lines, self.separator)
-        except csv.Error:
-            raise CmkitError("a quote is never closed, or this is not a table") from None
+        self._header = find_header(lines, self.separator)
         super().__init__(self._header.names, self._header.units)
-        self.title = "".join(lines[: self._header.start])
+        self.title = "\n".join(lines[: self._header.start])
         self._longest_name = max(self._header.rows[0], key=len) if self._header.rows else "\0"
         self._start()
 
@@ -130,6 +136,15 @@ class TextSheet(Sheet):
             batch = self._regular(text, first, count) or self._mended(text, first)
             if batch:
                 yield batch
+
+    def goes_on_in(self, file: IO[bytes]) -> bool:
+        """Whether `file` is the one being read, and still holds what was read last."""
+        last = self._chunks.last_bytes
+        file.seek(self._file.tell() - len(last))
+        return (
+            os.path.sameopenfile(file.fileno(), self._file.fileno())
+            and file.read(len(last)) == last
+        )
 
     def _start(self) -> None:
         self._chunks = _Chunks(self._file, self._encoding, self._growing)
@@ -171,16 +186,12 @@ class TextSheet(Sheet):
         )
 
     def _mended(self, text: str, first: int) -> Batch | None:
-        mended, lines, line = io.StringIO(), [], first
+        mended, lines = io.StringIO(), []
         writer = csv.writer(mended)
-        try:
-            for row in split(io.StringIO(text), self.separator):
-                line = first + row.line
-                if cells := self._mend(Row(line, row.cells)):
-                    writer.writerow(cells)
-                    lines.append(line)
-        except csv.Error:
-            raise CmkitError(f"after line {line}: a quote is never closed") from None
+        for index, cells in split(text.split("\n"), self.separator):
+            if kept := self._mend(Row(first + index, cells)):
+                writer.writerow(kept)
+                lines.append(first + index)
         if not lines:
             return None
         columns = self._parse(mended.getvalue(), ",").combine_chunks().columns
@@ -194,20 +205,20 @@ class TextSheet(Sheet):
             return None
         if cells[0].startswith("#") and (len(cells) != width or not cells[0].isupper()):
             return None  # a comment, and not #N/A
-        if "\n" in (joined := "".join(cells)):
-            inside = joined.split("\n")[1:]
-            if any(part.count(self.separator) >= max(1, width - 1) for part in inside):
-                raise CmkitError(f"line {line}: a quote is never closed")
         if self._order:
             return [cells[at] if 0 <= at < len(cells) else "" for at in self._order]
-        if any(cells[width:]):
-            if all(spelling.kind(cell) in ("", "text") for cell in cells):
-                return None
-            raise CmkitError(f"line {line} has {len(cells)} cells, but there are {width} columns")
-        if len(cells) < width and self._chunks.unended:
-            self.account.count("last rows left out as cut short", [line])
+        if len(cells) >= self._header.width and not any(cells[width:]):
+            return cells[:width] + [""] * (width - len(cells))
+        if not any(map(is_data, cells)):
             return None
-        return cells[:width] + [""] * (width - len(cells))
+        if len(cells) > width:
+            self.account.lose("rows left out because they have too many cells", [line])
+        elif self._chunks.unended:
+            self.account.count("last rows left out as cut short", [line])
+        else:
+            self.account.count("rows with too few cells, whose last columns stay empty", [line])
+            return cells + [""] * (width - len(cells))
+        return None
 
     def _is_header(self, row: Row) -> bool:
         """Where a header comes again with other columns, the rows after it follow it by name."""
@@ -219,7 +230,7 @@ class TextSheet(Sheet):
         known = set(names).intersection(row.cells) - {""}
         if not any(map(spelling.suggests_time, known)) and len(known) < max(1, len(names) // 2):
             return False
-        if any(spelling.kind(cell) in ("time", "number") for cell in set(row.cells) - known):
+        if any(map(is_data, set(row.cells) - known)):
             return False
         if row.cells == names:
             self._order = None

@@ -1,0 +1,9 @@
+from .labels import nab_series as nab_series
+from .labels import nab_windows as nab_windows
+from .options import ReadOptions as ReadOptions
+from .source import TableSource as TableSource
+from .table import GrowingFile as GrowingFile
+from .table import Table as Table
+from .table import frame_table as frame_table
+from .table import open_table as open_table
+from .writer import CsvWriter as CsvWriter

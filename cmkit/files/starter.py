@@ -1,0 +1,71 @@
+"""A first config for a data file."""
+
+import json
+import re
+from pathlib import Path
+
+from cmkit.errors import TooLittleDataError
+from cmkit.files.inspection import Inspection
+from cmkit.files.options import ReadOptions
+from cmkit.times import parse_duration, spell_duration
+
+_TEMPLATE = """\
+# Start it with `cmkit run`, and list what it found with `cmkit faults`.
+
+state = "state"  # the folder for the database and the models
+# http = "127.0.0.1:8765"  # the review page, /healthz and /metrics
+
+[sources.history]
+type = "csv"
+path = {path}
+{reading}# follow = true  # wait for new rows instead of ending
+
+[assets.{asset}]
+source = "history"
+period = {period}  # the time between samples
+learn = {learn}  # the first third of the file; the machine must be healthy in that time
+# Leave out the times when the machine stands still:
+# running = {{ signal = {first}, above = 0.0, settle = "5min" }}
+
+# name = "column", or with plain limits: name = {{ tag = "column", high = 90.0 }}
+[assets.{asset}.signals]
+{signals}
+
+[sinks.terminal]
+type = "log"
+"""
+
+
+def starter_config(path: Path, options: ReadOptions, found: Inspection) -> str:
+    """`path` is the data file as seen from the config's folder."""
+    usable = [one for one in found.signals if not one.problem]
+    if not usable:
+        first = found.signals[0]
+        raise TooLittleDataError(f"no signal is fit to learn from ({first.name}: {first.problem})")
+    fastest = min(usable, key=lambda one: one.period or 0)
+    period = fastest.period or 0
+    signals = [
+        f"{_key(one.name)} = {_toml(one.name)}"
+        if not one.problem
+        else f"# {_key(one.name)} = {_toml(one.name)}  # {one.problem}"
+        for one in found.signals
+    ]
+    given = options.model_dump(mode="json", exclude_defaults=True)
+    spelled = spell_duration(period)
+    return _TEMPLATE.format(
+        path=_toml(path.as_posix().replace("${", "$${")),
+        reading="".join(f"{name} = {_toml(value)}\n" for name, value in given.items()),
+        asset=re.sub(r"[^a-z0-9_]+", "-", path.name.split(".")[0].lower()).strip("-") or "machine",
+        period=_toml(spelled if abs(parse_duration(spelled) / period - 1) < 1e-9 else period),
+        learn=_toml(spell_duration(fastest.moments * period / 3)),
+        first=_toml(usable[0].name),
+        signals="\n".join(signals),
+    )
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
