@@ -1,12 +1,11 @@
 """Subspace geometry: Hankel matrices, their bases, and the angles between them.
 
-Every function takes any leading batch axes. T rows of q signals at depth L give a Hankel matrix
+`...` stands for any leading batch axes. T rows of q signals at depth L give a Hankel matrix
 of d = qL rows and T - L + 1 columns. A basis is (..., d, r) with orthonormal columns; a subspace
 of fewer than r dimensions has zero columns for the rest, so that one batch can mix ranks.
 """
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from cmkit.contracts.source import Floats
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = float(np.finfo(np.float64).tiny)
-SETTLED = 1e-7
-"""Radians that a subspace may still move in its last step."""
-MOST_STEPS = 40
+MOST_SQUARINGS, LEFT_OVER, PRODUCTS = 40, 0.1, 10
+"""Square until the other eigenvalues add up to a tenth of the first; each product then gains
+a digit."""
 
 
 def hankel(series: Floats, depth: int) -> Floats:
@@ -32,8 +31,8 @@ def hankel(series: Floats, depth: int) -> Floats:
 
 def hankel_covariance(series: Floats, depth: int) -> Floats:
     """(..., T, q) -> (..., qL, qL): the mean outer product of the columns, not centred."""
-    columns = np.ascontiguousarray(hankel(series, depth).mT)  # BLAS cannot read overlapping rows
-    return columns.mT @ columns / columns.shape[-2]
+    covariance: Floats = _outer(series, depth) / (series.shape[-2] - depth + 1)
+    return covariance
 
 
 def sample_windows(runs: Sequence[Floats], length: int, most: int, seed: int) -> Floats:
@@ -84,54 +83,28 @@ def hankel_basis(series: Floats, depth: int, rank: int | None = None) -> Floats:
     return basis(hankel(series, depth), rank)
 
 
-def leading_basis(matrix: Floats, rank: int) -> Floats:
-    """(m, d, k) -> (m, d, rank): what `basis` spans, within 1e-6 rad, but faster for a small rank.
+def leading_basis(windows: Floats, depth: int, rank: int) -> Floats:
+    """(m, T, q) -> (m, qL, rank): as `hankel_basis`, but several times faster for a small rank.
 
-    Subspace iteration settles in a few steps where the singular values drop after `rank`. Each
-    matrix stops by itself, and one that is nearly rank-deficient or does not settle gets an SVD.
+    The span is right within 1e-6 rad wherever singular values `rank` and `rank + 1` differ by 1%.
+    Directions are peeled one by one from the smaller Gram matrix. That squares the rounding
+    error, so a nearly rank-deficient matrix gets an SVD after all.
     """
-    tall = matrix.shape[1] > matrix.shape[2]
-    gram = matrix.mT @ matrix if tall else matrix @ matrix.mT
-    gram /= np.einsum("mii->m", gram)[:, None, None] + TINY
-    power = gram @ gram
-    found = np.zeros((len(gram), rank, gram.shape[1]))
-    rows = _orthonormal(_generic_rows(rank, gram.shape[1]) @ power @ power)
-    pending, settled = np.arange(len(gram)), np.zeros(len(gram), dtype=bool)
-    for _ in range(MOST_STEPS):
-        grown = rows @ power
-        before, rows = rows, _orthonormal(grown @ power)
-        moved = rows - rows @ before.mT @ before
-        done = _energy(moved) < SETTLED**2
-        if done.any():
-            found[pending[done]] = rows[done]
-            # Squaring buries a direction this weak in rounding error.
-            settled[pending[done]] = np.vecdot(grown, rows)[done].min(axis=1) > 1e-9
-            pending, rows, power = pending[~done], rows[~done], power[~done]
-        if not len(pending):
-            break
-    bases = (_orthonormal(found @ matrix.mT) if tall else found).mT
-    bases[~settled] = basis(matrix[~settled], rank)
+    tall = _is_tall(windows, depth)
+    gram = _products(windows, windows, depth).copy() if tall else _outer(windows, depth)
+    least = 1e-6 * _trace(gram) + TINY
+    directions = np.empty((len(gram), gram.shape[1], rank))
+    for index in range(rank):
+        direction = directions[:, :, index] = _strongest(gram)
+        image = np.vecdot(gram, direction[:, None])
+        strength = np.maximum(np.vecdot(image, direction), least)
+        if index + 1 < rank:
+            gram -= np.einsum("mi,mj->mij", image, image / strength[:, None])
+    deficient = strength <= least
+    bases = _unit(_columns(windows, depth).mT @ directions) if tall else directions
+    if deficient.any():
+        bases[deficient] = hankel_basis(windows[deficient], depth, rank)
     return bases
-
-
-@cache
-def _generic_rows(count: int, length: int) -> Floats:
-    return np.random.default_rng(0).normal(size=(count, length))
-
-
-def _orthonormal(rows: Floats) -> Floats:
-    """Gram-Schmidt on (m, r, n), in place: LAPACK's overhead per matrix would cost more."""
-    for index in range(rows.shape[1]):
-        row, later = rows[:, index : index + 1], rows[:, index + 1 :]
-        row /= np.sqrt(np.vecdot(row, row))[..., None] + TINY
-        later -= np.vecdot(later, row)[..., None] * row
-    return rows
-
-
-def _energy(matrix: Floats) -> Floats:
-    flat = matrix.reshape(*matrix.shape[:-2], matrix.shape[-2] * matrix.shape[-1])
-    total: Floats = np.vecdot(flat, flat)
-    return total
 
 
 def principal_angles(first: Floats, second: Floats) -> Floats:
@@ -147,10 +120,11 @@ def principal_angles(first: Floats, second: Floats) -> Floats:
     overlap = first.mT @ second
     outside = second - first @ overlap
     # A zero column would read as a sine of 0. A row of its own turns that into 1.
-    absent = np.broadcast_to(np.eye(width) * ~second.any(axis=-2)[..., None], overlap.shape)
+    present = np.asarray(second.any(axis=-2))
+    absent = np.broadcast_to(np.eye(width) * ~present[..., None], overlap.shape)
     sines = np.linalg.svdvals(np.concatenate([outside, absent], axis=-2))[..., ::-1]
     angles = np.arctan2(sines, np.linalg.svdvals(overlap))
-    dimensions = np.maximum(first.any(axis=-2).sum(axis=-1), second.any(axis=-2).sum(axis=-1))
+    dimensions = np.maximum(np.sum(first.any(axis=-2), -1), np.sum(present, -1))
     return np.where(np.arange(width) < dimensions[..., None], angles, np.nan)
 
 
@@ -171,21 +145,91 @@ def chordal(angles: Floats) -> Floats:
     return total
 
 
-def weighted_angle(first: Floats, second: Floats, anchor: float = 0) -> Floats:
-    """Matrices (..., d, k) -> (...) radians between their covariances, which needs no rank.
+def weighted_angle(first: Floats, second: Floats, depth: int, anchor: float = 0) -> Floats:
+    """Windows (m, T, q) twice -> (m,) radians between their Hankel covariances; needs no rank.
 
     The cosine is the sum of the squared cosines between all their singular directions, each
     weighted by the energy of both. For r equally strong directions it is 1 - chordal / r.
     Both get one more direction, the same, of energy `anchor`. Beside it weak matrices are alike
     and amplitude counts; without it only shape does.
     """
-    if first.shape[-2] > first.shape[-1]:
-        own, other = first.mT @ first, second.mT @ second
-        shared = _energy(first.mT @ second)
+    if _is_tall(first, depth):
+        pairs = ((first, first), (second, second), (first, second))
+        own, other, shared = (_energy(_products(*pair, depth)) for pair in pairs)
     else:
-        own, other = first @ first.mT, second @ second.mT
-        shared = np.vecdot(own, other).sum(axis=-1)
+        left, right = _outer(first, depth), _outer(second, depth)
+        own, other, shared = _energy(left), _energy(right), np.vecdot(left, right).sum(axis=1)
     extra = anchor**2 + TINY
-    cosine = (shared + extra) / (np.sqrt(_energy(own) + extra) * np.sqrt(_energy(other) + extra))
+    cosine = (shared + extra) / (np.sqrt(own + extra) * np.sqrt(other + extra))
     angle: Floats = np.arccos(np.minimum(cosine, 1))
     return angle
+
+
+def _is_tall(windows: Floats, depth: int) -> bool:
+    _, length, signals = windows.shape
+    return bool(signals * depth > length - depth + 1)
+
+
+def _columns(series: Floats, depth: int) -> Floats:
+    """H', as a copy: BLAS cannot read rows that overlap."""
+    return np.ascontiguousarray(hankel(series, depth).mT)
+
+
+def _outer(series: Floats, depth: int) -> Floats:
+    """HH'."""
+    columns = _columns(series, depth)
+    return columns.mT @ columns
+
+
+def _products(first: Floats, second: Floats, depth: int) -> Floats:
+    """H1'H2, (m, k, k). Each entry sums `depth` products of rows along a diagonal, which takes
+    about a quarter of the work of multiplying the Hankel matrices."""
+    rows = first @ second.mT
+    count, length, _ = rows.shape
+    sums = _sliding_sums(rows.ravel(), depth, length + 1)
+    side = length - depth + 1
+    return np.ndarray((count, side, side), sums.dtype, sums, strides=rows.strides)
+
+
+def _sliding_sums(flat: Floats, terms: int, step: int) -> Floats:
+    """flat[i] + flat[i + step] + ... over that many terms, by doubling."""
+    if terms == 1:
+        return flat
+    half, shift = _sliding_sums(flat, terms // 2, step), terms // 2 * step
+    sums = half[:-shift] + half[shift:]
+    return sums[:-step] + flat[(terms - 1) * step :] if terms % 2 else sums
+
+
+def _strongest(gram: Floats) -> Floats:
+    """(m, n, n) -> (m, n): the leading eigenvector. Squaring soon parts it from a near tie."""
+    powers = gram / (np.sqrt(_energy(gram)) + TINY)[:, None, None]
+    pending, power = np.arange(len(gram)), powers
+    for _ in range(MOST_SQUARINGS):
+        mixed = _trace(power) > 1 + LEFT_OVER
+        if not mixed.all():
+            powers[pending[~mixed]] = power[~mixed]
+            pending, power = pending[mixed], power[mixed]
+        if not len(pending):
+            break
+        power = power @ power
+        power *= 1 / np.sqrt(_energy(power))[:, None, None]
+    powers[pending] = power
+    vector = powers[np.arange(len(gram)), :, np.einsum("mii->mi", powers).argmax(axis=1), None]
+    for _ in range(PRODUCTS):
+        vector = powers @ vector
+    return _unit(vector)[..., 0]
+
+
+def _unit(columns: Floats) -> Floats:
+    lengths: Floats = np.sqrt(np.vecdot(columns.mT, columns.mT))
+    return columns / (lengths[:, None] + TINY)
+
+
+def _trace(square: Floats) -> Floats:
+    total: Floats = np.einsum("mii->m", square)
+    return total
+
+
+def _energy(matrices: Floats) -> Floats:
+    total: Floats = np.vecdot(matrices, matrices).sum(axis=1)
+    return total

@@ -74,3 +74,65 @@ def test_one_plant_gives_one_subspace_whatever_its_initial_state():
     powers = np.array([np.linalg.matrix_power(dynamics, step) for step in range(40)])
     runs = np.array([sensors @ powers @ random.normal(size=4) for _ in range(2)])
     assert subspace.gap(subspace.principal_angles(*subspace.hankel_basis(runs, 6, 4))) < 1e-9
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.integers(0, 3))
+def test_join_undoes_split(length, span, count):
+    windows = np.random.default_rng(0).normal(size=(count, length, 2))
+    span = min(span, length)
+    pieces = subspace.split(windows, span)
+    assert np.array_equal(pieces[:, -1], windows[:, -span:].reshape(count, 2 * span))
+    assert np.array_equal(subspace.join(pieces, length, span), windows)
+
+
+def test_sampled_windows_are_in_order_and_never_span_two_runs():
+    runs = [np.arange(start, stop)[:, None] for start, stop in [(0, 30), (40, 42), (50, 80)]]
+    assert len(subspace.sample_windows(runs, 5, 999, seed=0)) == 52
+    sample = subspace.sample_windows(runs, 5, 20, seed=0)[..., 0]
+    assert sample.shape == (20, 5)
+    assert (np.diff(sample) == 1).all()
+    assert (np.diff(sample[:, 0]) > 0).all()
+
+
+@given(st.integers(0, 999), st.integers(1, 3), st.integers(5, 25), st.integers(1, 4))
+def test_leading_basis_keeps_its_error_bound(seed, signals, depth, rank):
+    random = np.random.default_rng(seed)
+    noise = 10.0 ** random.uniform(-7, 1, size=(30, 1, 1))
+    wave = np.sin(random.uniform(0, 3, size=(30, 1, signals)) * np.arange(32)[:, None])
+    windows = wave + noise * random.normal(size=wave.shape)
+    windows[0], windows[1] = 0, 3
+    strengths = np.linalg.svdvals(subspace.hankel(windows, depth))
+    defined = strengths[:, rank] < 0.99 * strengths[:, rank - 1]
+    defined[:2] = True
+    fast = subspace.leading_basis(windows, depth, rank)
+    error = subspace.gap(
+        subspace.principal_angles(fast, subspace.hankel_basis(windows, depth, rank))
+    )
+    assert np.isfinite(fast).all()
+    assert error[defined].max() < 1e-6
+
+
+def test_leading_basis_keeps_a_tied_pair_together():
+    windows = np.sin(np.pi / 4 * np.arange(23.0))[None, :, None]
+    bases = subspace.leading_basis(windows, 8, 2), subspace.hankel_basis(windows, 8, 2)
+    assert subspace.gap(subspace.principal_angles(*bases)) < 1e-9
+
+
+@given(st.integers(1, 3), st.integers(1, 20), st.sampled_from([0, 30]))
+def test_weighted_angle_weighs_each_cosine_by_its_energy(signals, depth, anchor):
+    first, second = np.random.default_rng(depth).normal(size=(2, 3, 20, signals))
+    found = subspace.weighted_angle(first, second, depth, anchor)
+    for angle, *windows in zip(found, first, second, strict=True):
+        (u, a, _), (v, b, _) = (
+            scipy.linalg.svd(subspace.hankel(window, depth), full_matrices=False)
+            for window in windows
+        )
+        shared = a**2 @ (u.T @ v) ** 2 @ b**2 + anchor**2
+        sizes = np.sqrt((np.sum(a**4) + anchor**2) * (np.sum(b**4) + anchor**2))
+        assert np.cos(angle) == pytest.approx(shared / sizes, abs=1e-12)
+
+
+def test_weighted_angle_of_empty_windows():
+    empty, full = np.zeros((1, 9, 2)), np.ones((1, 9, 2))
+    assert subspace.weighted_angle(empty, empty, 3) < 1e-7
+    assert subspace.weighted_angle(empty, full, 3) == pytest.approx(np.pi / 2)

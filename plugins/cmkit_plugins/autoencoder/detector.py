@@ -33,10 +33,14 @@ class Autoencoder(Detector):
         from cmkit_plugins.autoencoder.training import train
 
         exported = train(self.kind, healthy, self.shape, self.config).export()
-        self.restore({"onnx": np.frombuffer(exported, dtype=np.uint8)})
+        context = np.array(healthy.context, dtype=np.int64)
+        self.restore({"onnx": np.frombuffer(exported, dtype=np.uint8), "context": context})
 
     def rebuild(self, windows: Windows) -> Floats:
-        return self._run("rebuilt", windows, (windows.length, windows.series.shape[1]))
+        rebuilt = self._run("rebuilt", windows, (windows.length, windows.series.shape[1]))
+        if len(self.context):  # it is read, but the network never learned to rebuild it
+            rebuilt[..., self.context] = windows.view[..., self.context]
+        return rebuilt
 
     def encode(self, windows: Windows) -> Floats:
         """(m, code): what each window is squeezed into."""
@@ -51,10 +55,10 @@ class Autoencoder(Detector):
         return result
 
     def state(self) -> State:
-        return {"onnx": self.exported}
+        return {"onnx": self.exported, "context": self.context}
 
     def restore(self, state: State) -> None:
-        self.exported = state["onnx"]
+        self.exported, self.context = state["onnx"], state["context"]
         settings = onnxruntime.SessionOptions()
         # Each session would otherwise keep its own pool of threads and of memory.
         settings.intra_op_num_threads = 1

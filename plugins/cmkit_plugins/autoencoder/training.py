@@ -102,11 +102,11 @@ def _draw(windows: Tensor, count: int, random: torch.Generator) -> Tensor:
 
 
 def _split_time(runs: Sequence[Floats], length: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Windows to train on, and later ones that share no row with them if the data allows."""
+    """Windows to train on, and later ones to check on. Those in between would overlap both."""
     most = max(BATCH, MOST_VALUES // (length * runs[0].shape[1]))
     windows = torch.from_numpy(subspace.sample_windows(runs, length, most, seed)).float()
     first_held = int(len(windows) * (1 - HELD_OUT))
-    overlapping = min(length - 1, first_held // 2)
+    overlapping = len(windows) * length // sum(map(len, runs))
     return windows[: max(1, first_held - overlapping)], windows[first_held:]
 
 

@@ -13,9 +13,9 @@ HIGHEST_RANK = 8
 """Of those that the healthy data may choose."""
 ANCHOR = 0.5
 """Of a typical healthy window's energy. Much quieter windows are noise, with no direction."""
-SAMPLED_WINDOWS = 48
+SAMPLED_WINDOWS = 64
 CHUNK_VALUES = 1 << 17
-"""Hankel entries worked on at once: they stay in the cache, and memory stays bounded."""
+"""Matrix entries worked on at once: they stay in the cache, and memory stays bounded."""
 
 
 class SpaOptions(Options):
@@ -51,34 +51,33 @@ class SpaScorer(Scorer):
                 f"spa: window {length} at depth {depth} leaves no room for a subspace of rank "
                 f"{needed}; use a longer window and a depth near a quarter of it"
             )
-        sample = subspace.sample_windows(healthy.runs, length, SAMPLED_WINDOWS, healthy.seed)
-        energies = np.array([np.linalg.svdvals(self._hankel(window)) for window in sample]) ** 2
+        most = 4 + min(SAMPLED_WINDOWS, 16 * CHUNK_VALUES // (length * depth * len(self.judged)))
+        sample = subspace.sample_windows(healthy.runs, length, most, healthy.seed)
+        energies = np.linalg.svdvals(subspace.hankel(sample[..., self.judged], depth)) ** 2
         self.anchor = ANCHOR * float(np.linalg.norm(energies, axis=1).mean())
         self.rank = self.config.rank or _steepest_drop(energies[:, : HIGHEST_RANK + 1])
 
     def score(self, windows: Windows, rebuilt: Floats) -> Scores:
         actual = windows.view
-        _, length, signals = actual.shape
-        step = 1 + CHUNK_VALUES // (signals * self.shape.depth * (length - self.shape.depth + 1))
-        score, blame = np.empty(len(actual)), np.zeros((len(actual), signals))
-        for start in range(0, len(actual), step):
+        count, length, signals = actual.shape
+        if len(self.judged) < signals:
+            actual, rebuilt = actual[..., self.judged], rebuilt[..., self.judged]
+        step = 1 + CHUNK_VALUES // (length * min(length, self.shape.depth * signals))
+        score, blame = np.empty(count), np.zeros((count, signals))
+        for start in range(0, count, step):
             part = slice(start, start + step)
-            score[part] = self._measure(self._hankel(actual[part]), self._hankel(rebuilt[part]))
-            # An angle belongs to no one signal, but only a badly rebuilt signal can open it.
-            error = np.ones(length) @ np.square(actual[part] - rebuilt[part])
-            blame[part, self.judged] = error[:, self.judged]
+            score[part] = self._measure(actual[part], rebuilt[part])
+        # An angle belongs to no one signal, but only a badly rebuilt signal can open it.
+        error = actual - rebuilt
+        blame[:, self.judged] = np.ones(length) @ np.square(error, out=error)
         return Scores(score, blame)
 
-    def _hankel(self, windows: Floats) -> Floats:
-        if len(self.judged) < windows.shape[-1]:
-            windows = windows[..., self.judged]
-        return np.ascontiguousarray(subspace.hankel(windows, self.shape.depth).mT).mT
-
     def _measure(self, actual: Floats, rebuilt: Floats) -> Floats:
+        depth = self.shape.depth
         if self.config.measure == "weighted":
             # An angle stops at 90 degrees, so a limit could lie out of its reach.
-            return np.tan(subspace.weighted_angle(actual, rebuilt, self.anchor))
-        bases = (subspace.leading_basis(matrix, self.rank) for matrix in (actual, rebuilt))
+            return np.tan(subspace.weighted_angle(actual, rebuilt, depth, self.anchor))
+        bases = (subspace.leading_basis(side, depth, self.rank) for side in (actual, rebuilt))
         return MEASURES[self.config.measure](subspace.principal_angles(*bases))
 
     def state(self) -> State:
