@@ -34,8 +34,9 @@ from .contracts.source import Times as Times
 from .engine.model import Model as Model
 from .errors import CmkitError as CmkitError
 from .errors import TooLittleDataError as TooLittleDataError
+from .hold import Hold as Hold
 from .model_file import load_model as load_model
 from .model_file import save_model as save_model
-from .hold import Hold as Hold
+from .pace import Pace as Pace
 from .times import now as now
 from .waveforms import Waveforms as Waveforms

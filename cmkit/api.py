@@ -69,8 +69,8 @@ class Result:
 
         columns = self.verdicts._asdict()
         columns["signal"] = np.array(self.signals, object)[self.verdicts.signal]
-        times = pd.to_datetime(columns.pop("times"), unit="ns", utc=True)
-        return pd.DataFrame(columns, pd.DatetimeIndex(times, name="time"))
+        times = pd.DatetimeIndex(columns.pop("times").view("M8[ns]"), tz="UTC", name="time")
+        return pd.DataFrame(columns, times)
 
     @property
     def faults(self) -> "pd.DataFrame":
@@ -98,7 +98,8 @@ def train(
     training.with_plugins(checked.learning)
 
     def tables(data: "Data | Sequence[Data]") -> Iterable[tuple[str, Table]]:
-        return (_open(one, reading) for one in (data if isinstance(data, list | tuple) else [data]))
+        several = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+        return (_open(one, reading) for one in several)
 
     known = {name: tables(data) for name, data in (faults or {}).items()}
     return train_on(tables(healthy), checked, known, progress)

@@ -64,6 +64,8 @@ class Config(Options):
     """The folder that holds `cmkit.db` and the models. It must be on a local disk."""
     http: str | None = None
     """Where to serve the review page, `/healthz` and `/metrics`, as "127.0.0.1:8765"."""
+    http_names: tuple[str, ...] = ()
+    """Host names by which the page may be opened, beside addresses and the machine's own name."""
     given_password: Annotated[str | None, Field(alias="password", repr=False)] = None
     """The page's password. Any address but loopback needs one."""
     box: str | None = None

@@ -64,8 +64,8 @@ def scan(
     from cmkit.jobs import run_jobs
     from cmkit.score_table import ScoreTable
 
-    wanted = {"verdicts": bool(scores or report), "samples": bool(report)}
-    scan_one = partial(Job(settings, reading).scan, learn=learn, **wanted)
+    job = Job(settings, reading)
+    scan_one = partial(job.scan, learn=learn, verdicts=bool(scores or report), samples=bool(report))
     _protect(files, scores, report)
     reported, failures = [], []
     with ExitStack() as stack:

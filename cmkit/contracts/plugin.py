@@ -50,4 +50,4 @@ class Plugin:
     @classmethod
     def config_class(cls) -> type[Options]:
         declared = get_type_hints(cls)["config"]
-        return Options if declared is Any else declared  # type: ignore[no-any-return]
+        return Options if declared is Any else declared

@@ -77,8 +77,10 @@ class Daemon:
         from cmkit.review.server import serve
 
         health, metrics = (lambda: self.health.report()), (lambda: exposition(self.health))
-        server = serve(self.store, address, self.config.password, health, metrics)
-        log.info("the review page is at http://%s", address)
+        server = serve(
+            self.store, address, self.config.password, health, metrics, lambda: self.config
+        )
+        log.info("the review page is at %s", server.url)
         return server.stop
 
     def _tick(self) -> None:

@@ -33,7 +33,9 @@ class Line:
     ) -> None:
         self.name, self._ledger, self._guard = name, ledger, guard
         self.context = config.source_context(name)
-        self._new_feed = lambda: Feed(config.create_source(name, self.context), wake)
+        self._new_feed: Callable[[], Feed] = lambda: Feed(
+            config.create_source(name, self.context), wake
+        )
         self.feed = self._new_feed()
         self.assets = {
             asset: Asset(asset, own, ledger, self.context.units)
@@ -80,6 +82,7 @@ class Line:
         self.context.history = max(
             (a.monitor.seconds_to_learn for a in learning if a.monitor), default=0
         )
+        self.watchman.nothing_comes()
         self._tell_progress()
         self.feed.thread.start()
 
@@ -104,6 +107,8 @@ class Line:
             if monitor and self.feed.source.live and monitor.backlog_size > MOST_HELD_VALUES:
                 asset.dropped["training"] += monitor.drop_backlog()
                 log.warning("%s: training is slow, so some rows are not judged", asset.name)
+        if self.done:
+            self.watchman.nothing_comes()
         if self.ended or not self.feed.source.live:
             return
         self.watchman.look(self.feed)

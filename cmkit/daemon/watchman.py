@@ -81,6 +81,11 @@ class Watchman:
         if name in self.blind and (before := self.blind.pop(name)):
             self._ledger.batch.states.append((name, *before))
 
+    def nothing_comes(self) -> None:
+        """No asset counts as watched until it has new data."""
+        for name in self._assets:
+            self._go_blind(name)
+
     def detector_failed(self, name: str, problem: str) -> None:
         self._go_blind(name)
         self._raise(self._books[name], "sensor", DETECTOR, f"is not watched: {problem}")
@@ -103,8 +108,7 @@ class Watchman:
             if now - self._trouble_since >= DOWN_SECONDS:
                 if not self._link.open:
                     self._raise(self._link, "connection", LINK, f"connection lost: {problem}")
-                for name in self._assets:
-                    self._go_blind(name)
+                self.nothing_comes()
             return
         up_since = feed.up_since or now
         if now - up_since >= UP_SECONDS:

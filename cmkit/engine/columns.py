@@ -47,8 +47,8 @@ def sort_columns(
     rows = np.concatenate(runs)
     present = ~np.isnan(rows)
     least, most = np.fmin.reduce(rows), np.fmax.reduce(rows)
-    flat = most - least <= 1e-12 * np.abs(most)
-    varying = [j for j in range(len(signals)) if present[:, j].any() and not flat[j]]
+    flat = np.flatnonzero(most - least <= 1e-12 * np.abs(most)).tolist()
+    varying = [j for j in range(len(signals)) if present[:, j].any() and j not in flat]
     while varying and present[:, varying].all(axis=1).sum() < present.any(axis=1).sum() / 2:
         varying.remove(min(varying, key=lambda j: present[:, j].sum()))
     complete = rows[present[:, varying].all(axis=1)]
@@ -59,9 +59,9 @@ def sort_columns(
     repeats = {signals[j]: _longest_repeat(complete[:, j]) for j in varying}
     return Columns(
         modelled=tuple(signals[j] for j in modelled),
-        constant={signals[j]: (float(low[j]), float(high[j])) for j in np.flatnonzero(flat)},
+        constant={signals[j]: (float(low[j]), float(high[j])) for j in flat},
         duplicate={signals[j]: signals[k] for j, k in original.items() if j != k},
-        empty=tuple(name for j, name in enumerate(signals) if j not in varying and not flat[j]),
+        empty=tuple(name for j, name in enumerate(signals) if j not in varying and j not in flat),
         longest_repeat={name: repeat for name, repeat in repeats.items() if repeat},
     )
 
@@ -70,7 +70,7 @@ def complete_runs(runs: Sequence[Floats]) -> list[Floats]:
     """Cut runs (n, q) where any signal is missing, and leave those rows out."""
     pieces = []
     for run in runs:
-        whole = ~np.isnan(run).any(axis=1)
+        whole = np.isnan(run).sum(axis=1) == 0
         pieces += [run[start:stop] for start, stop in stretches(whole) if whole[start]]
     return pieces
 

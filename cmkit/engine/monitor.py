@@ -22,7 +22,7 @@ from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.sample import WAVEFORM_PERIOD, Sample
 from cmkit.engine.sensors import Sensors
 from cmkit.engine.settings import Settings
-from cmkit.engine.streaks import Flags, fill_forward, stretches
+from cmkit.engine.streaks import fill_forward, stretches
 from cmkit.engine.training import Lesson
 from cmkit.errors import CmkitError
 
@@ -255,7 +255,7 @@ class Monitor(Remembers):
     def _note_states(
         self, rows: Rows, judged: Judged | None, alarmed: Alarmed | None, update: Update
     ) -> None:
-        sighted: Flags = ~np.isnan(rows.values).all(axis=1)
+        sighted = np.isfinite(rows.values).sum(axis=1) > 0
         if self.judge:
             could, known = np.zeros((2, len(sighted)), np.bool_)
             if judged:

@@ -52,4 +52,4 @@ def stand_in(model: Model, kept: tuple[bool, ...]) -> StandIn | None:
         fitted, _, limit = fit(with_plugins(learning), part)
     except TooLittleDataError:
         return None
-    return fitted and StandIn(fitted, mask, about.limit / limit)
+    return StandIn(fitted, mask, about.limit / limit) if fitted else None

@@ -106,7 +106,8 @@ def test_the_demo_names_a_fault_that_returns(tmp_path):
     shown = cmkit("demo", "--keep", tmp_path).stdout
     assert shown.index("an unknown fault") < shown.index("Looks like cavitation, as on")
     with closing(sqlite3.connect(tmp_path / "state" / "cmkit.db")) as db:
-        found = db.execute("SELECT asset, kind, mode FROM fault_history ORDER BY id").fetchall()
+        query = "SELECT asset, kind, coalesce(fault_name, mode) FROM fault_history"
+        found = db.execute(query).fetchall()
     assert sorted(found) == [
         ("pump-101", "machine", "cavitation"),
         ("pump-101", "machine", "cavitation"),

@@ -40,10 +40,11 @@ class Box:
     def __enter__(self):
         return self.start()
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         self.process.kill()
         self.process.wait()
-        print(self.log[-2000:])
+        if failure:
+            print(self.log[-2000:])
 
     @property
     def log(self):
