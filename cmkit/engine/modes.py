@@ -36,17 +36,19 @@ class Case(NamedTuple):
     """When the fault happened, in nanoseconds."""
     signatures: NDArray[np.float32]
     """(k, d + 1, d + 1): of the whole fault, then of stretches as it began and went on."""
-    breadths: Floats
+    strictness: Floats
     """(k,)"""
 
     @property
     def whole(self) -> Signature:
-        return Signature(self.signatures[0].astype(np.float64), self.breadths[0])
+        return Signature(self.signatures[0].astype(np.float64), self.strictness[0])
 
     def distances(self, signature: Signature) -> Floats:
         flat = self.signatures.reshape(len(self.signatures), -1)
         cosines = flat @ signature.matrix.astype(np.float32).ravel()
-        return distance(cosines.astype(np.float64), np.minimum(self.breadths, signature.breadth))
+        return distance(
+            cosines.astype(np.float64), np.minimum(self.strictness, signature.strictness)
+        )
 
 
 class Match(NamedTuple):
@@ -117,7 +119,7 @@ class ModeLibrary:
         pairs = []
         for first, second in combinations(self.names, 2):
             meetings = [
-                (Match(second, other.distances(own.whole)[0], other.signatures[0]), own.whole)
+                (Match(second, own.whole.distance_to(other.whole), other.signatures[0]), own.whole)
                 for own in self.cases_of(first)
                 for other in self.cases_of(second)
             ]
@@ -158,7 +160,7 @@ class ModeLibrary:
             labels = json.dumps([(case.mode, case.source, case.time) for case in self.cases])
             state["labels"] = np.frombuffer(labels.encode(), np.uint8)
             for i, case in enumerate(self.cases):
-                state |= {f"signatures{i}": case.signatures, f"breadths{i}": case.breadths}
+                state |= {f"signatures{i}": case.signatures, f"strictness{i}": case.strictness}
         return state
 
     @classmethod
@@ -167,8 +169,7 @@ class ModeLibrary:
         if "labels" not in state:
             return cls(shape)
         cases = tuple(
-            Case(mode, source, time, state[f"signatures{i}"], state[f"breadths{i}"])
+            Case(mode, source, time, state[f"signatures{i}"], state[f"strictness{i}"])
             for i, (mode, source, time) in enumerate(json.loads(state["labels"].tobytes()))
         )
-        arrays = state["mean"], state["covariance"], state["whitener"]
-        return cls(shape, cases, Reference(int(state["depth"]), *arrays))
+        return cls(shape, cases, Reference(int(state["depth"]), state["mean"], state["whitener"]))

@@ -6,7 +6,7 @@ by the logarithm of its energy. Severity mostly scales it, so signatures are com
 Shapes: q signals, d = q * depth directions. A signature is a symmetric (d + 1, d + 1) matrix.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,49 +16,44 @@ from cmkit.subspace import hankel, principal_angles, spectrum
 
 NOISE_FLOOR = 1e-3
 """Added to each healthy variance: near-exact relations break on a mere change of rounding."""
-WANDER = 4
-"""Extra weight on the healthy variance between stretches: load and drift say little of a fault."""
 QUIETEST = 1e-2
 """A direction that falls silent counts as this share of its healthy energy."""
 CHANCE = 3
 """Standard deviations that healthy data reaches now and then."""
-BROAD = 0.9
-"""The spread of log energies above which a fault counts as broad."""
-CHUNK = 4096
-"""Hankel columns copied at a time."""
 
 
 class Signature(NamedTuple):
     matrix: Floats
     """Of unit norm, or all zero if the stretch cannot be told from healthy data."""
-    breadth: float
-    """Above 1 for a fault that clearly reshapes most directions, as in a vibration spectrum."""
+    strictness: float
+    """From 1 up: what its distances are multiplied by."""
+
+    def distance_to(self, other: "Signature") -> float:
+        cosine = np.vdot(self.matrix, other.matrix)
+        return float(distance(cosine, np.minimum(self.strictness, other.strictness)))
 
 
 class Reference(NamedTuple):
-    """Healthy Hankel columns: their mean (d,), covariance (d, d), and what whitens them (d, d)."""
+    """Healthy Hankel columns: their mean (d,), and the matrix (d, d) that whitens them."""
 
     depth: int
     mean: Floats
-    covariance: Floats
     whitener: Floats
 
     @classmethod
-    def fit(cls, runs: Sequence[Floats], depth: int, length: int) -> Self:
-        """runs: (n, q) each, at least `depth` long. `length` is that of the stretches to come."""
+    def fit(cls, runs: Sequence[Floats], depth: int) -> Self:
+        """runs: (n, q) each, at least `depth` long."""
         mean, covariance = moments(runs, depth)
-        levels = np.array([np.tile(part.mean(axis=0), depth) for part in _parts(runs, length)])
-        wander = (levels - mean).T @ (levels - mean) / len(levels)
-        variances, directions = spectrum(covariance + WANDER * wander)
+        variances, directions = spectrum(covariance)
         # The symmetric root keeps each axis tied to its signal, so that assets can be compared.
         whitener = directions / np.sqrt(variances + NOISE_FLOOR) @ directions.T
-        return cls(depth, mean, covariance, whitener)
+        return cls(depth, mean, whitener)
 
     def signature(self, stretch: Floats) -> Signature:
         """stretch: (n, q), with n at least the depth."""
         mean, covariance = moments([stretch], self.depth)
         size, columns = len(mean), len(stretch) - self.depth + 1
-        whitened = np.eye(size) + self.whitener @ (covariance - self.covariance) @ self.whitener
+        whitened = self.whitener @ (covariance + NOISE_FLOOR * np.eye(size)) @ self.whitener
         energies, directions = spectrum(whitened)
 
         # So few columns scatter healthy energies between these bounds (Marchenko and Pastur).
@@ -79,32 +74,37 @@ class Reference(NamedTuple):
         matrix[:-1, :-1] = energy - common * np.eye(size)
         matrix[-1, :-1] = matrix[:-1, -1] = level / np.sqrt(2)
         matrix[-1, -1] = common
-        return Signature(_unit(matrix), weights.std() * max(0, 1 - scatter) / BROAD)
+
+        # A well-measured signature must match more closely. So must one that reshapes a whole
+        # spectrum, as bearing faults do, since all of those look partly alike.
+        precision, breadth = max(0, 1 - scatter), weights.std()
+        return Signature(_unit(matrix), 1 + precision * max(0.8, breadth) / 2)
 
 
 def moments(runs: Sequence[Floats], depth: int) -> tuple[Floats, Floats]:
     """The mean (d,) and covariance (d, d) of the Hankel columns of all runs."""
     origin = runs[0].mean(axis=0)  # a large shift would otherwise swamp the covariance
-    size = len(origin) * depth
-    count, total, products = 0, np.zeros(size), np.zeros((size, size))
+    width, lags = len(origin), np.arange(depth)
+    count, total, products = 0, np.zeros(width * depth), np.zeros((width * depth,) * 2)
     for run in runs:
-        for start in range(0, len(run) - depth + 1, CHUNK):
-            piece = run[start : start + CHUNK + depth - 1] - origin
-            columns = np.ascontiguousarray(hankel(piece, depth).T)
-            count += len(columns)
-            total += columns.sum(axis=0)
-            products += columns.T @ columns
+        # With zeros around the run the products depend on the lag alone, which is `depth` times
+        # less work. The columns that reach into those zeros are then taken out again.
+        rows, zeros = run - origin, np.zeros((depth, width))
+        lagged = np.array([rows[: len(rows) - lag].T @ rows[lag:] for lag in lags])
+        blocks = np.concatenate([lagged[:0:-1].mT, lagged])[lags - lags[:, None] + depth - 1]
+        ends = np.concatenate([rows[len(rows) - depth + 1 :], zeros, rows[: depth - 1]])
+        partial = np.ascontiguousarray(hankel(ends, depth))
+        count += len(rows) - depth + 1
+        total += np.tile(rows.sum(axis=0), depth) - partial.sum(axis=1)
+        products += blocks.swapaxes(1, 2).reshape(products.shape) - partial @ partial.T
     mean = total / count
     return mean + np.tile(origin, depth), products / count - np.outer(mean, mean)
 
 
-def distance(cosines: Floats, breadths: Floats) -> Floats:
-    """The share of one signature that another leaves unexplained: 1 or more if nothing is alike.
-
-    Broad faults all look partly alike, so among them the same share counts for more.
-    """
+def distance(cosines: Floats, strictness: Floats) -> Floats:
+    """The share of one signature that another leaves unexplained: 1 or more if nothing is alike."""
     sines: Floats = np.sqrt(1 - np.clip(cosines, 0, 1) ** 2)
-    return sines * np.maximum(1, breadths)
+    return sines * strictness
 
 
 def rearranged(signatures: Floats, columns: Sequence[int], width: int, depth: int) -> Floats:
@@ -126,11 +126,6 @@ def angles_between(first: Floats, second: Floats, rank: int = 3) -> Floats:
 def _strongest(signature: Floats, rank: int) -> Floats:
     weights, directions = np.linalg.eigh(signature)
     return directions[:, np.argsort(-np.abs(weights))[:rank]]
-
-
-def _parts(runs: Sequence[Floats], length: int) -> Iterator[Floats]:
-    for run in runs:
-        yield from np.array_split(run, max(1, len(run) // length))
 
 
 def _unit(array: Floats) -> Floats:

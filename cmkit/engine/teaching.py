@@ -12,7 +12,7 @@ from cmkit.contracts.source import Floats
 from cmkit.engine.calibration import default_delays
 from cmkit.engine.columns import complete_runs
 from cmkit.engine.model import Model
-from cmkit.engine.modes import ALIKE, Case
+from cmkit.engine.modes import ALIKE, FITS, Case
 from cmkit.engine.signature import Reference, Signature, rearranged
 from cmkit.engine.training import Lesson
 from cmkit.errors import CmkitError, TooLittleDataError, suggestion
@@ -51,14 +51,19 @@ def study(model: Model, mode: str, recording: Lesson, time: int) -> tuple[Case, 
     doubts = []
     if not (spells := _abnormal_spells(model, runs, least)):
         doubts.append("the model finds nothing abnormal in it, so this fault may raise no alarm")
-    stretches = list(_stretches(spells or runs, model.modes.length, least))
-    chosen = np.linspace(0, len(stretches) - 1, min(len(stretches), MOST_STRETCHES), dtype=int)
-    matrices, breadths = zip(
-        *_typical([reference.signature(stretches[i]) for i in chosen]), strict=True
-    )
+
+    def signatures_of(parts: Sequence[Floats]) -> list[Signature]:
+        stretches = list(_stretches(parts, model.modes.length, least))
+        step = -(-len(stretches) // MOST_STRETCHES)
+        return [reference.signature(stretch) for stretch in stretches[::step]]
+
+    found = signatures_of(spells or runs)
+    if spells:  # the fault may also be there while it is too weak to raise the alarm
+        found += [other for other in signatures_of(runs) if found[0].distance_to(other) < FITS]
+    matrices, strictness = zip(*_typical(found), strict=True)
     source = hashlib.blake2b(mode.encode() + np.concatenate(whole).tobytes(), digest_size=8)
     signatures = np.array(matrices, np.float32)
-    return Case(mode, source.hexdigest(), time, signatures, np.array(breadths)), doubts
+    return Case(mode, source.hexdigest(), time, signatures, np.array(strictness)), doubts
 
 
 def modelled_runs(model: Model, lesson: Lesson) -> list[Floats]:
@@ -132,7 +137,7 @@ def _reference(model: Model) -> Reference:
     signals, longest = len(model.centre), max(map(len, healthy.runs))
     affordable = min(MOST_DIRECTIONS, healthy.rows // 4) // signals
     depth = max(1, min(affordable, MOST_DEPTH, length // 16, longest // 2))
-    return Reference.fit([run for run in healthy.runs if len(run) >= depth], depth, length)
+    return Reference.fit([run for run in healthy.runs if len(run) >= depth], depth)
 
 
 def _abnormal_spells(model: Model, runs: Sequence[Floats], least: int) -> list[Floats]:
