@@ -11,6 +11,7 @@ WIDEST = 512
 ROWS_PER_VALUE = 5
 """Healthy rows that a covariance needs for each value in a column."""
 MOST_COLUMNS = 10_000
+KEPT_SHARE = 0.9
 FLOOR = 1e-4
 """The least variance believed, so that a change of rounding cannot break an exact relation."""
 RIDGE = 1e-2
@@ -21,7 +22,8 @@ CHUNK_VALUES = 1 << 16
 
 class PcaOptions(Options):
     rank: PositiveInt | None = None
-    """Components kept. By default, those that stand out from noise in the healthy data."""
+    """Components kept. By default, those that stand out from noise in the healthy data, and
+    without a scorer enough to hold 90% of its variance."""
 
 
 class PcaDetector(Detector):
@@ -41,7 +43,9 @@ class PcaDetector(Detector):
         context = np.tile(np.isin(np.arange(signals), healthy.context), span)
         unexplained = _remove_context(covariance, context)
         variances, directions = subspace.spectrum(unexplained.T @ covariance @ unexplained)
-        rank = self._rank(variances[: np.count_nonzero(~context)], len(columns))
+        # What a rebuild copies it cannot see, whereas T² watches every component that is kept.
+        share = 0 if healthy.scorer else KEPT_SHARE
+        rank = self._rank(variances[: np.count_nonzero(~context)], len(columns), share)
         self.restore(
             {
                 "span": np.array(span),
@@ -52,12 +56,13 @@ class PcaDetector(Detector):
             }
         )
 
-    def _rank(self, variances: Floats, count: int) -> int:
+    def _rank(self, variances: Floats, count: int, share: float) -> int:
         width = len(variances)
         if self.config.rank is None:
             # Independent signals of the same power reach this by chance (Marchenko-Pastur).
             chance = variances.mean() * (1 + np.sqrt(width / count)) ** 2
-            return min(max(1, int(np.count_nonzero(variances > chance))), width - 1)
+            enough = np.searchsorted(variances.cumsum(), share * variances.sum()) + 1
+            return min(int(max(enough, np.sum(variances > chance))), width - 1)
         if self.config.rank >= width:
             raise CmkitError(
                 f"pca: rank {self.config.rank} would rebuild every fault too; "
