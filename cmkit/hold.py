@@ -45,8 +45,8 @@ class _Asset:
         """Leaves half a period before `until` free, so a punctual tag is never repeated."""
         last, value = self.last[column], self.held[column]
         times = range(last + self.period, until - self.period // 2 + 1, self.period)
-        if times and value == value:
-            for time in times:
+        if times:
+            for time in times if value == value else ():
                 self.put(column, time, value)
             self.last[column] = times[-1]
 
@@ -105,22 +105,19 @@ class Hold:
         if _YEAR_2000 < time < self._latest:
             if time > asset.vouched:
                 asset.vouch(time)
-            if time > asset.newest:
+            # A tag that comes back from bad quality may carry the time of its last change.
+            if time > asset.newest and (time > asset.vouched - LAG or isfinite(asset.held[column])):
                 asset.newest = time
             if time - asset.last[column] > asset.period:
                 asset.repeat(column, time)
             if time > asset.last[column]:
                 asset.last[column] = time
-        elif not isfinite(asset.held[column]):
-            asset.last[column] = max(asset.last[column], asset.vouched)
         asset.held[column] = value
         asset.put(column, time, value)
 
     def seed(self, tag: str, now: int, value: float) -> None:
         """A present value of unknown age, as sent on connecting. now: the sender's clock (ns)."""
         asset, column = self._places.get(tag) or self._place(tag)
-        if not isfinite(asset.held[column]):
-            asset.last[column] = max(asset.last[column], asset.vouched - asset.period)
         asset.held[column] = value if isfinite(value) else nan
         ours = self._now()
         asset.guess = now - ours, ours + GRACE

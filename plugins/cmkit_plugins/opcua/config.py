@@ -1,0 +1,65 @@
+from typing import Annotated, Literal, Self
+
+from pydantic import AnyUrl, BeforeValidator, Field, SecretStr, UrlConstraints, model_validator
+
+from cmkit import ConfigPath, Options, Seconds
+
+Fingerprint = Annotated[
+    str,
+    BeforeValidator(lambda text: str(text).replace(":", "").replace(" ", "").lower()),
+    Field(pattern="^[0-9a-f]{64}$"),
+]
+
+
+class OpcuaConfig(Options):
+    url: Annotated[
+        AnyUrl, UrlConstraints(allowed_schemes=["opc.tcp"], host_required=True, default_port=4840)
+    ]
+    """opc.tcp://host:4840"""
+    security: Literal["encrypt", "sign", "none"] = "encrypt"
+    """Signed and encrypted, only signed, or neither. cmkit never settles for less than this."""
+    fingerprint: Fingerprint | None = None
+    """The SHA-256 of the one server certificate to accept. `cmkit check` prints it."""
+    trusted: ConfigPath | None = None
+    """Instead: a folder of server or CA certificates (.der, .pem), with revocations in `crl/`."""
+    certificate: ConfigPath | None = None
+    """The client certificate (.der or .pem). By default cmkit makes one in the state folder."""
+    private_key: ConfigPath | None = None
+    """The key of `certificate`."""
+    application_uri: str | None = None
+    """The client's name to the server. It must be in the certificate, from which it defaults."""
+    username: str | None = None
+    """The login; anonymous when absent."""
+    password: SecretStr | None = None
+    """Its password. Write "${NAME}" to take it from the environment."""
+    allow_plain_password: bool = False
+    """Send the password even though `security` is not "encrypt"."""
+    poll: bool = False
+    """Read the nodes again and again, for servers whose subscriptions are missing or poor."""
+    sampling: Seconds | None = None
+    """How often nodes are sampled: by default twice a period. 0 asks for every change."""
+    interval: Annotated[Seconds, Field(gt=0, le=5)] = 0.25
+    """How often the server sends what it has sampled."""
+    history: Seconds = 30 * 86400
+    """How far back the server's history is read, to learn or to fill an outage. 0 for never."""
+    clock: Literal["source", "arrival"] = "source"
+    """Whose time a value gets. Choose "arrival" for a server whose clock cannot be set right."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.url.username or self.url.password:
+            raise ValueError("give the login as username and password, not in the url")
+        if self.password and not self.username:
+            raise ValueError("a password needs a username")
+        if self.password and self.security != "encrypt" and not self.allow_plain_password:
+            raise ValueError("the password could be read on the way; see allow_plain_password")
+        if (self.certificate is None) != (self.private_key is None):
+            raise ValueError("give both certificate and private_key, or neither")
+        if self.security == "none" and (self.fingerprint or self.trusted):
+            raise ValueError('with security = "none" the server\'s certificate cannot be checked')
+        if self.fingerprint and self.trusted:
+            raise ValueError("give either fingerprint or trusted")
+        return self
+
+    def sampling_for(self, period: float | None) -> float:
+        return (period or 1.0) / 2 if self.sampling is None else self.sampling

@@ -1,0 +1,121 @@
+"""Tags and the server's address space: resolving, units, browsing."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from asyncua import ua
+
+from cmkit import CmkitError, SourceContext, Tag
+from cmkit_plugins.opcua.session import Session
+
+MAX_NODES, MAX_DEPTH = 200_000, 32
+
+
+def parse(tag: str) -> tuple[str | None, ua.NodeId]:
+    """The namespace's URI if the tag has one, and the node."""
+    try:
+        node = ua.NodeId.from_string(tag)
+    except ua.UaError as error:
+        example = "nsu=urn:plant;s=Pump.Flow"
+        raise CmkitError(f'"{tag}" is not a node id such as "{example}"') from error
+    uri = getattr(node, "NamespaceUri", None)
+    return uri and unquote(uri), node
+
+
+def resolve(session: Session, tags: Iterable[str], context: SourceContext) -> dict[str, ua.NodeId]:
+    """The tags' nodes under the server's present namespaces. The other tags are reported."""
+    uris = _namespaces(session)
+    record = context.folder and context.folder / "namespaces.json"
+    meant: dict[str, str] = json.loads(record.read_text()) if record and record.exists() else {}
+    known, nodes = len(meant), {}
+    for tag in tags:
+        uri, node = parse(tag)
+        if uri is None and node.NamespaceIndex < len(uris):
+            uri = uris[node.NamespaceIndex]
+            # Indexes move when a server restarts, and would then read another machine.
+            if meant.setdefault(tag, uri) != uri:
+                context.report(tag, f"meant {meant[tag]}, now {uri}: write it with nsu=")
+                continue
+        if uri in uris:
+            nodes[tag] = ua.NodeId(node.Identifier, uris.index(uri))
+        else:
+            context.report(tag, "the server has no such namespace")
+    if record and len(meant) > known and not context.probing:
+        record.parent.mkdir(parents=True, exist_ok=True)
+        draft = record.with_suffix(".new")
+        draft.write_text(json.dumps(meant))
+        draft.replace(record)
+    return nodes
+
+
+def units(session: Session, nodes: dict[str, ua.NodeId]) -> dict[str, str]:
+    step = ua.RelativePathElement(
+        ua.NodeId(ua.ObjectIds.HasProperty), False, True, ua.QualifiedName("EngineeringUnits")
+    )
+    paths = [ua.BrowsePath(node, ua.RelativePath([step])) for node in nodes.values()]
+    results = session.each(session.client.uaclient.translate_browsepaths_to_nodeids, paths)
+    found = {
+        tag: _local(result.Targets[0].TargetId)
+        for tag, result in zip(nodes, results, strict=True)
+        if result.Targets
+    }
+    values = zip(found, session.read_values(list(found.values())), strict=True)
+    return {tag: v.DisplayName.Text or "" for tag, v in values if isinstance(v, ua.EUInformation)}
+
+
+def browse(session: Session) -> Iterator[Tag]:
+    """All variables that hold numbers, outside the standard's own namespace."""
+    uris = _namespaces(session)
+    for variables in _walk(session):
+        nodes = {_spell(node, uris): node for node in variables}
+        unit = units(session, nodes)
+        for (tag, node), value in zip(
+            nodes.items(), session.read_values(list(variables)), strict=True
+        ):
+            first = value[0] if isinstance(value, list) and value else value
+            if first is None or isinstance(first, int | float):
+                yield Tag(tag, variables[node], unit.get(tag, ""), first and float(first))
+
+
+def _walk(session: Session) -> Iterator[dict[ua.NodeId, str]]:
+    """The variables of each level below Objects, with their paths of names."""
+    level = {ua.NodeId(ua.ObjectIds.ObjectsFolder): ""}
+    seen = {*level, ua.NodeId(ua.ObjectIds.Server)}
+    for _ in range(MAX_DEPTH):
+        below, variables = {}, {}
+        starts = [session.client.get_node(node) for node in level]
+        for parent, result in session.each(session.client.browse_nodes, starts):
+            for child in filter(_is_part, result.References or ()):
+                if (node := _local(child.NodeId)) not in seen:
+                    seen.add(node)
+                    below[node] = f"{level[parent.nodeid]}/{child.BrowseName.Name}".lstrip("/")
+                    if child.NodeClass == ua.NodeClass.Variable and node.NamespaceIndex:
+                        variables[node] = below[node]
+        yield variables
+        if len(seen) > MAX_NODES:
+            raise CmkitError(f"stopped browsing after {MAX_NODES:,} nodes")
+        level = below
+
+
+def _is_part(reference: ua.ReferenceDescription) -> bool:
+    return (
+        reference.IsForward
+        and reference.NodeClass in (ua.NodeClass.Object, ua.NodeClass.Variable)
+        and reference.ReferenceTypeId != ua.NodeId(ua.ObjectIds.HasProperty)
+        and not getattr(reference.NodeId, "ServerIndex", 0)
+    )
+
+
+def _namespaces(session: Session) -> list[str]:
+    return session.read_values([ua.NodeId(ua.ObjectIds.Server_NamespaceArray)])[0] or []
+
+
+def _local(node: Any) -> ua.NodeId:
+    return ua.NodeId(node.Identifier, node.NamespaceIndex)
+
+
+def _spell(node: ua.NodeId, uris: list[str]) -> str:
+    uri = uris[node.NamespaceIndex].replace("%", "%25").replace(";", "%3B")
+    return f"nsu={uri};{ua.NodeId(node.Identifier).to_string()}"

@@ -1,0 +1,264 @@
+import signal
+import time
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pytest
+from asyncua import ua
+
+from cmkit import CmkitError
+from cmkit.times import SECOND
+from cmkit_plugins.opcua import history, intake, source
+from support.live import Host
+from support.opcua import PLANT, Cable, NodeOpcua, asyncua_server, tag
+
+either_way = pytest.mark.parametrize("poll", [False, True], ids=["subscribed", "polled"])
+
+
+@pytest.fixture(autouse=True)
+def in_a_hurry(monkeypatch):
+    monkeypatch.setattr(source, "RETRY_INTERVAL", 0.2)
+    monkeypatch.setattr("cmkit.hold.GRACE", SECOND // 2)
+    monkeypatch.setattr("cmkit.hold.LAG", SECOND // 2)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Shared, so each test uses names of its own."""
+    with NodeOpcua(tmp_path_factory.mktemp("server")) as server:
+        server.call("count", every=20)
+        yield server
+
+
+def host(server, names, period=0.1, context=None, **options):
+    options = {"url": server.url, "security": "none", "interval": 0.05, **options}
+    tags = [name if "=" in name else tag(name) for name in names]
+    return Host("opcua", options, tags, period, **context or {})
+
+
+def test_every_change_arrives_once_for_more_nodes_than_a_request_may_hold(server):
+    names = [f"many{i}" for i in range(250)]
+    server.add(*names)
+    with host(server, names, period=1, sampling=0) as mine:
+        mine.read_until(lambda: mine.samples)
+        for value in 1, 2, 3:
+            server.write(*[(name, value, time.time() * 1000 + value) for name in names])
+        mine.read_until(lambda: all(3 in mine.values(tag(name)) for name in names))
+    assert all({1, 2, 3} <= set(mine.values(tag(name))) for name in names)
+
+
+@either_way
+def test_an_unchanged_value_is_held_and_bad_quality_ends_that(server, poll):
+    name = f"run{poll}"
+    server.add(name)
+    server.write((name, 1, (time.time() - 86400) * 1000))
+    started = time.time_ns()
+    with host(server, [name], poll=poll) as mine:
+        mine.read_until(lambda: len(mine.values(tag(name))) >= 10)
+        assert set(np.diff(mine.times(tag(name)))) == {SECOND // 10}
+        assert mine.times(tag(name))[0] > started - SECOND
+        server.write((name, 2, None, "UncertainLastUsableValue"))
+        mine.read_until(lambda: mine.context.problems)
+        assert mine.context.problems == {tag(name): "UncertainLastUsableValue"}
+        held = len(mine.values(tag(name)))
+        mine.read_for(1)
+        assert mine.values(tag(name)) == [1] * held
+        server.write((name, 3, None, "GoodClamped"))
+        mine.read_until(lambda: mine.values(tag(name)).count(3) > 2)
+    assert not mine.context.problems
+
+
+def test_values_keep_source_times_far_from_our_clock_and_a_constant_follows_them(server):
+    server.add("past", "still")
+    with host(server, ["past", "still"], period=1, sampling=0) as mine:
+        server.write(*[("past", i, 1_700_000_000_000 + 1000 * i) for i in range(1, 50)])
+        mine.read_until(lambda: 49 in mine.values(tag("past")))
+    seconds = [(1_700_000_000 + i) * SECOND for i in range(1, 50)]
+    assert mine.samples[tag("past")][:49] == list(zip(seconds, range(1, 50), strict=True))
+    assert mine.times(tag("still"))[:45] == seconds[:45]
+
+
+def test_changes_under_a_frozen_source_time_are_not_lost(server):
+    server.add("frozen")
+    server.write(("frozen", 0, 1_700_000_000_000))
+    started = time.time_ns() - SECOND
+    with host(server, ["frozen"]) as mine:
+        for value in 1, 2, 3:
+            server.write(("frozen", value, 1_700_000_000_000))
+            mine.read_until(lambda value=value: value in mine.values(tag("frozen")))
+    assert min(mine.times(tag("frozen"))) > started
+    assert "source time" in mine.context.problems["timestamps"]
+
+
+def test_an_overflowing_queue_is_counted_and_left_a_gap(server, monkeypatch):
+    monkeypatch.setattr(intake, "_LONGEST_QUEUE", 5)
+    server.add("burst")
+    start = round(time.time() * 1000) - 500_000
+    with host(server, ["burst"], period=1, sampling=0) as mine:
+        server.write(("burst", 1, start))
+        mine.read_until(lambda: 1 in mine.values(tag("burst")))
+        server.write(*[("burst", 1 + i, start + 1000 * i) for i in range(1, 30)])
+        mine.read_until(lambda: 30 in mine.values(tag("burst")))
+    assert mine.context.counts["queue overflow"]
+    assert mine.values(tag("burst")).count(1) == 1
+
+
+def test_an_array_is_a_waveform(server):
+    server.add("wave", value=[0.0])
+    with host(server, ["wave"], period=0.001) as mine:
+        server.write(*[("wave", [i, i + 1, i + 2], 1_700_000_000_000 + i) for i in (1, 4)])
+        mine.read_until(lambda: 6 in mine.values(tag("wave")))
+    expected = [((1_700_000_000_000 + i) * 1_000_000, i) for i in range(1, 7)]
+    assert mine.samples[tag("wave")][-6:] == expected
+
+
+@either_way
+def test_missing_nodes_are_named_and_retried_while_the_rest_go_on(server, poll):
+    there, late, never = (f"{name}{poll}" for name in ("there", "late", "never"))
+    server.add(there, counting=True)
+    nowhere = tag("x", "urn:nowhere")
+    with host(server, [there, late, never, nowhere], poll=poll) as mine:
+        mine.read_until(lambda: mine.values(tag(there)))
+        assert mine.context.problems[tag(late)] == "BadNodeIdUnknown"
+        for value in 7, 8:
+            server.add(late, value=value)
+            mine.read_until(lambda value=value: value in mine.values(tag(late)))
+            assert set(mine.context.problems) == {tag(never), nowhere}
+            server.call("remove", name=late)
+            mine.read_until(lambda: tag(late) in mine.context.problems)
+
+
+def test_a_cut_loses_and_doubles_nothing_and_leaks_no_session(server):
+    server.add("counter", counting=True)
+    with Cable(server.port) as cable, host(cable, ["counter"], period=1, sampling=0) as mine:
+        for _ in range(20):
+            seen = len(mine.values(tag("counter")))
+            mine.read_until(lambda seen=seen: len(mine.values(tag("counter"))) > seen)
+            cable.swallowing, cable.swallowed = True, 0
+            mine.read_until(lambda: cable.swallowed)
+            cable.cut()
+            assert "no connection" in str(mine.read_until_lost())
+            cable.swallowing = False
+            mine.reopen()
+        assert server.call("usage") == {"sessions": 1, "items": 1}
+    assert set(np.diff(mine.values(tag("counter")))) == {1}
+    assert server.call("usage")["sessions"] == 0
+
+
+def test_a_cut_while_subscribing_leaves_one_item_per_tag(server, monkeypatch):
+    names = [f"half{i}" for i in range(150)]
+    server.add(*names)
+    watch = intake.Subscription.watch
+
+    def cut_halfway(self, nodes):
+        watch(self, dict(list(nodes.items())[:100]))
+        cable.cut()
+        watch(self, dict(list(nodes.items())[100:]))
+
+    with Cable(server.port) as cable:
+        mine = host(cable, names)
+        with monkeypatch.context() as patch, pytest.raises(CmkitError, match="no connection"):
+            patch.setattr(intake.Subscription, "watch", cut_halfway)
+            mine.reopen()
+        mine.source.close()
+        with mine:
+            assert server.call("usage") == {"sessions": 1, "items": 150}
+
+
+def test_a_frozen_server_is_noticed_and_nothing_is_held_meanwhile(server, monkeypatch):
+    monkeypatch.setattr(intake, "SILENCE", 3)
+    server.add("bit")
+    with host(server, ["bit"]) as mine:
+        mine.read_until(lambda: mine.samples)
+        server.process.send_signal(signal.SIGSTOP)
+        frozen_at = time.time_ns()
+        try:
+            assert "keep-alive" in str(mine.read_until_lost())
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert max(mine.times(tag("bit"))) < frozen_at + SECOND
+        mine.reopen()
+
+
+def test_after_a_restart_with_swapped_namespaces_the_right_pump_is_read(tmp_path):
+    by_index = "ns=2;s=flow"
+    with NodeOpcua(tmp_path) as server:
+        server.add("flow", value=1)
+        with host(server, ["flow", by_index], context={"folder": tmp_path}) as mine:
+            mine.read_until(lambda: mine.values(by_index))
+            server.stop()
+            mine.read_until_lost()
+            with pytest.raises(CmkitError, match="no connection"):
+                mine.reopen()
+            down = time.time_ns()
+            server.start(["urn:other", PLANT])
+            up = time.time_ns()
+            server.add("flow", namespace="urn:other", value=666)
+            server.add("flow", value=2)
+            mine.reopen()
+            mine.read_until(lambda: mine.values(tag("flow")).count(2) > 3)
+    assert (set(mine.values(tag("flow"))), set(mine.values(by_index))) == ({1, 2}, {1})
+    assert "nsu=" in mine.context.problems[by_index]
+    assert not any(down < when < up - SECOND // 10 for when in mine.times(tag("flow")))
+
+
+def test_history_comes_in_order_with_constants_filled_in_and_then_live_values(server, monkeypatch):
+    monkeypatch.setattr(history, "_LONGEST_PAGE", 70)
+    monkeypatch.setattr(history, "_VALUES_A_STEP", 100)
+    start = (round(time.time()) - 1000) * 1000
+    server.add("h1", "h2", "h_run", value=-1, history=start - 500_000)
+    server.add("unrecorded")
+    server.write(*[(name, i, start + 1000 * i) for i in range(900) for name in ("h1", "h2")])
+    whole, partly = (tag("h1"), tag("h2"), tag("h_run")), (tag("unrecorded"),)
+    since = datetime.fromtimestamp(start / 1000 + 100, UTC) - timedelta(milliseconds=500)
+    context = {"since": since, "assets": [whole, partly]}
+    with host(server, whole + partly, period=1, context=context) as mine:
+        mine.read_until(lambda: mine.values(tag("h1")).count(899) > 1)
+    assert mine.values(tag("h2"))[:800] == list(range(100, 900))
+    assert mine.times(tag("h_run"))[:799] == mine.times(tag("h1"))[:799]
+    assert mine.times(tag("h1"))[800] > (start + 990_000) * 1_000_000
+
+
+def test_browsing_lists_numbers_with_their_units(server):
+    server.add("temp;1", unit="degree_celsius", value=61.5)
+    server.add("label", value="text")
+    with host(server, []) as mine:
+        found = {each.tag: each for each in mine.source.browse()}
+    assert found[tag("temp;1")][1:] == ("temp;1", "°C", 61.5)
+    assert tag("label") not in found
+    assert all(name.startswith(f"nsu={PLANT};") for name in found)
+    with host(server, ["temp;1"]) as mine:
+        assert mine.context.units == {tag("temp;1"): "°C"}
+
+
+def test_the_channel_is_renewed_before_its_keys_expire(server):
+    server.add("renewed", counting=True)
+    with host(server, ["renewed"]) as mine:
+        session = mine.source._session
+        for _ in range(3):
+            session._keyed -= 3600
+            seen = len(mine.values(tag("renewed")))
+            mine.read_until(lambda seen=seen: len(mine.values(tag("renewed"))) > seen)
+        assert session.client.uaclient.protocol._connection.security_token.TokenId > 3
+
+
+def test_a_tag_that_is_no_node_id_is_refused_before_connecting(server):
+    with pytest.raises(CmkitError, match="not a node id"):
+        host(server, ["x=Pump.Flow"])
+
+
+def test_asyncuas_server_gives_history_and_values_without_timestamps():
+    with asyncua_server() as server:
+        flow = server.folder.add_variable(ua.NodeId("flow", 2), "flow", 0.0)
+        server.tloop.post(server.aio_obj.historize_node_data_change(flow.aio_obj))
+        for value in 1.0, 2.0:
+            time.sleep(0.1)
+            flow.write_value(value)
+        time.sleep(0.2)
+        with host(server, ["flow"], context={"history": 3600}) as mine:
+            mine.read_until(lambda: mine.values(tag("flow")).count(2) > 3)
+            assert 1 in mine.values(tag("flow"))
+            server.write_attribute_value(flow.nodeid, ua.DataValue(ua.Variant(3.0)))
+            mine.read_until(lambda: 3 in mine.values(tag("flow")))
+            assert [each.name for each in mine.source.browse()] == ["plant/flow"]
+    assert abs(mine.times(tag("flow"))[-1] - time.time_ns()) < 60 * SECOND
