@@ -1,0 +1,131 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+from support.pipeline import Play, clock, frame
+from support.pump import faulty, healthy, named
+
+import cmkit
+from cmkit.engine import teaching
+from cmkit_plugins.simulator.plant import PRESETS, SIGNALS, Fault
+
+
+@pytest.fixture(scope="module")
+def blank():
+    return cmkit.train([healthy(0, 1.0), healthy(1, 0.8)])
+
+
+@pytest.fixture(scope="module")
+def model(blank):
+    for seed, name in enumerate(PRESETS):
+        blank = cmkit.teach(blank, name, faulty(name, 10 + seed))
+    return blank
+
+
+@pytest.mark.parametrize("load", [1.0, 0.8])
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_fault_is_recognised_when_it_returns_at_any_load(model, name, load):
+    assert named(model, faulty(name, 20, load)) == name
+
+
+@pytest.mark.parametrize("gain", [0.9, 0.4])
+def test_a_fault_is_recognised_at_another_severity(model, gain):
+    assert named(model, faulty([Fault(actuator="valve", gain=gain)])) == "blocked-valve"
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if name != "cavitation"])
+def test_a_stranger_is_unknown_even_beside_a_single_mode(blank, name):
+    assert named(cmkit.teach(blank, "cavitation", faulty("cavitation")), faulty(name)) == "unknown"
+
+
+def test_reading_low_is_not_reading_high(model):
+    assert named(model, faulty([Fault(sensor="pressure", bias=-0.4)])) == "unknown"
+
+
+def test_an_episode_keeps_the_runner_up_and_the_angles_and_says_when(model):
+    (episode,) = cmkit.score(model, faulty("cavitation", 20)).episodes
+    best, runner_up, _ = episode.candidates
+    assert best.mode == episode.mode == "cavitation"
+    assert 0 <= best.distance < 0.5 < runner_up.distance <= 1
+    assert best.angles == tuple(sorted(best.angles))
+    assert "cavitation, as on 14 November" in episode.message
+
+
+def test_healthy_time_in_a_recording_is_not_taught(blank):
+    long = [healthy(5, 0.8, 900), healthy(6), faulty("belt-slip", rows=60), healthy(7)]
+    model = cmkit.teach(blank, "belt-slip", frame(np.vstack(long[1:]), SIGNALS))
+    assert named(model, faulty("belt-slip", 2, rows=60)) == "belt-slip"
+    assert model.modes.rank(model.standardise(long[0].to_numpy()))[0].distance > 0.8
+
+
+@pytest.fixture(scope="module")
+def changing(model):
+    values = np.vstack([faulty("cavitation", 3, rows=150), faulty("belt-slip", 4)[100:]])
+    return values, Play(SIGNALS, model).push(values).flush().verdicts.mode
+
+
+def test_the_name_follows_a_fault_that_changes_within_one_alarm(changing):
+    _, names = changing
+    assert (names[200], names[-1]) == ("cavitation", "belt-slip")
+
+
+@settings(max_examples=10)
+@given(st.lists(st.integers(1, 549), max_size=40), st.integers(110, 550))
+def test_names_depend_neither_on_blocks_nor_on_later_rows(model, changing, cuts, end):
+    values, whole = changing
+    play = Play(SIGNALS, model).push(values[:end], clock(end), [cut for cut in cuts if cut < end])
+    assert play.flush().verdicts.mode == whole[: len(whole) - len(values) + end]
+
+
+@pytest.mark.parametrize(
+    "choice", [{"detector": "pca"}, {"scorer": "spa"}, {"detector": "nearest"}], ids=str
+)
+def test_naming_works_beside_any_detector(choice):
+    model = cmkit.train(healthy(rows=800), **choice)
+    for name in ("cavitation", "belt-slip"):
+        model = cmkit.teach(model, name, faulty(name))
+    assert named(model, faulty("cavitation", 2)) == "cavitation"
+
+
+def test_a_resonance_is_named_at_any_strength_and_another_is_unknown():
+    random = np.random.default_rng(0)
+
+    def wave(strength=0.0, pole=0.0, rows=30000):
+        noise, knocks = random.normal(size=(2, rows))
+        values = noise + strength * lfilter([1], [1, -pole, 0.9], knocks)
+        return pd.DataFrame({"a": values}, pd.to_datetime(np.arange(rows) * 100_000, utc=True))
+
+    model = cmkit.teach(cmkit.train(wave(rows=80000)), "bearing", wave(1, 1.2))
+    assert [named(model, wave(strength, 1.2)) for strength in (0.4, 1, 10)] == ["bearing"] * 3
+    assert named(model, wave(1, -0.5)) == "unknown"
+
+
+def test_modes_survive_the_model_file_and_leave_the_scores_alone(blank, model, tmp_path):
+    cmkit.save_model(model, tmp_path / "pump.cmk")
+    loaded, test = cmkit.load_model(tmp_path / "pump.cmk"), faulty("belt-slip", 20)
+    assert loaded.id == blank.id
+    assert cmkit.score(loaded, test).scores.equals(cmkit.score(model, test).scores)
+    assert cmkit.score(loaded, test).scores.score.equals(cmkit.score(blank, test).scores.score)
+
+
+def test_another_machine_uses_the_modes_against_its_own_baseline(model):
+    def bigger(recording):
+        return (recording * np.linspace(1.2, 3, 8) + 7).drop(columns="motor_temp").iloc[:, ::-1]
+
+    own = cmkit.train([bigger(healthy(8, 1.0)), bigger(healthy(9, 0.8))])
+    own = teaching.with_cases(own, model.modes.cases, model)
+    assert [named(own, bigger(faulty(name, 20))) for name in PRESETS] == list(PRESETS)
+
+
+def test_a_library_past_its_size_limit_is_refused(blank, monkeypatch):
+    monkeypatch.setattr(teaching, "MOST_BYTES", 1000)
+    with pytest.raises(cmkit.CmkitError, match="remove some first"):
+        cmkit.teach(blank, "cavitation", faulty("cavitation"))
+
+
+def test_a_model_of_constant_signals_says_why_it_cannot_be_taught():
+    model = cmkit.train(frame(np.ones((200, 3))))
+    with pytest.raises(cmkit.CmkitError, match="constant"):
+        cmkit.teach(model, "open", frame(np.zeros((200, 3))))
