@@ -8,7 +8,7 @@ demo: .venv/.core
 
 install: .venv/.dev
 
-test: .venv/.dev
+test: .venv/.dev tests/node/node_modules
 	.venv/bin/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.dev
@@ -17,8 +17,12 @@ lint: .venv/.dev
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-benchmark: .venv/.dev
+benchmark: .venv/.dev tests/node/node_modules
 	.venv/bin/python benchmarks/speed.py
+
+# The independent OPC UA server. Without npm, the tests that need it skip.
+tests/node/node_modules: tests/node/package-lock.json
+	if command -v npm >/dev/null; then npm ci --prefix tests/node --no-audit --no-fund --silent; fi
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

@@ -180,7 +180,8 @@ def waveforms(folder):
         box.config.write_text(f"""
         plugins = ["{HERE}/wave_source.py"]
         sources.daq = {{ type = "waves", path = "waves.npy" }}
-        assets.gearbox = {{ source = "daq", model = "../m.cmk", signals = {{ {tags} }} }}
+        [assets]
+        gearbox = {{ source = "daq", model = "../m.cmk", signals = {{ {tags} }} }}
         """)
         with box:
             box.until("SELECT 1 FROM score_history")

@@ -3,6 +3,8 @@
 import re
 import tomllib
 from fnmatch import fnmatchcase
+from functools import lru_cache, partial
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -36,6 +38,13 @@ class AssetConfig(Settings):
     @property
     def tags(self) -> dict[str, str]:
         return {name: signal.tag or name for name, signal in self.signals.items()}
+
+    def known_period(self) -> float | None:
+        if self.period or not self.model:
+            return self.period
+        from cmkit.model_file import read_description
+
+        return read_description(self.model).period
 
 
 class SinkConfig(Choice):
@@ -103,8 +112,11 @@ class Config(Options):
 
         assets = self.assets_of(name).values()
         groups = [tuple(asset.tags.values()) for asset in assets]
-        slowest_first = sorted(assets, key=lambda asset: -(asset.period or float("inf")))
-        tags = {tag: asset.period for asset in slowest_first for tag in asset.tags.values()}
+        periods = [asset.known_period() for asset in assets]
+        slowest_first = sorted(
+            zip(periods, groups, strict=True), key=lambda pair: -(pair[0] or inf)
+        )
+        tags = {tag: period for period, group in slowest_first for tag in group}
         folder = self.state / "sources" / file_name(name)
         return SourceContext(name, tags if all(groups) else {}, [g for g in groups if g], folder)
 
@@ -112,7 +124,7 @@ class Config(Options):
         context = context or self.source_context(name)
         source: Source = self._create("source", name, self.sources[name], context)
         for asset_name, asset in self.assets_of(name).items():
-            if source.live and not asset.signals:
+            if source.live and not source.fixed_tags and not asset.signals:
                 raise CmkitError(
                     f"{self.path}: assets.{asset_name}.signals: a live source needs each signal's "
                     f"tag; `cmkit browse` lists them"
@@ -132,20 +144,18 @@ class Config(Options):
 
         if not self.assets:
             raise CmkitError(f"{self.path}: there is nothing to watch; add an [assets.NAME] table")
+        model_in = lru_cache(maxsize=8)(partial(load_model, lean=True))
+        for name, asset in self.assets.items():
+            with blamed_on(f"{self.path}: assets.{name}"):
+                with_plugins(asset.learning)
+                if model := asset.model and model_in(asset.model):
+                    Monitor.of(model, name, tuple(asset.signals) or model.signals, asset)
+                elif asset.signals:
+                    Layout(tuple(asset.signals), asset, {})
         for name in self.sources:
             self.create_source(name)
         for name in self.sinks:
             self.create_sink(name)
-        models = {}
-        for name, asset in self.assets.items():
-            with blamed_on(f"{self.path}: assets.{name}"):
-                with_plugins(asset.learning)
-                if asset.model and asset.model not in models:
-                    models[asset.model] = load_model(asset.model, lean=True)
-                if asset.signals and asset.model:
-                    Monitor.of(models[asset.model], name, tuple(asset.signals), asset)
-                elif asset.signals:
-                    Layout(tuple(asset.signals), asset, {})
 
     def _create(self, kind: PluginKind, name: str, choice: Choice, *more: object) -> Any:
         with blamed_on(f"{self.path}: {kind}s.{name}"):

@@ -43,16 +43,10 @@ def save_model(model: Model | bytes, path: str | Path) -> None:
 def load_model(path: str | Path, *, lean: bool = False) -> Model:
     """With `lean`, the healthy sample stays in the file until needed, so the file must stay too."""
     with _opened(Path(path)) as archive:
-        header = json.loads(archive.read(_HEADER))
-        if header["format"] > FORMAT:
-            raise CmkitError(
-                f"it has format {header['format']}, from a newer cmkit; this one reads up to "
-                f"format {FORMAT}"
-            )
-        about = Description.model_validate(header["model"])
+        about, is_fitted = _header(archive)
         centre, spread, window_spread = _arrays(archive, "signals")["scale"]
         fitted = None
-        if header["fitted"]:
+        if is_fitted:
             fitted = unfitted(about.learning, about.shape)
             fitted.detector.restore(_arrays(archive, "detector"))
             if fitted.scorer:
@@ -67,6 +61,11 @@ def load_model(path: str | Path, *, lean: bool = False) -> Model:
                 return _sample(again)
 
         return Model(about, centre, spread, window_spread, fitted, modes, load_sample)
+
+
+def read_description(path: Path) -> Description:
+    with _opened(path) as archive:
+        return _header(archive)[0]
 
 
 def pack_model(model: Model) -> bytes:
@@ -110,6 +109,15 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         raise CmkitError(
             f"{path} is not a cmkit model, or is truncated or damaged ({type(error).__name__})"
         ) from error
+
+
+def _header(archive: zipfile.ZipFile) -> tuple[Description, bool]:
+    header = json.loads(archive.read(_HEADER))
+    if header["format"] > FORMAT:
+        raise CmkitError(
+            f"it has format {header['format']}, from a newer cmkit; this one reads up to {FORMAT}"
+        )
+    return Description.model_validate(header["model"]), header["fitted"]
 
 
 def _arrays(archive: zipfile.ZipFile, folder: str) -> State:

@@ -176,8 +176,9 @@ def score(
     for name in files:
         try:
             with blamed_on(name), progress_bar(name, shown=not sys.stdout.isatty()) as progress:
-                replay = Replay.scoring(name, open_table(name, reading), model, checked)
-                replay.on_judging = progress
+                table = open_table(name, reading, lambda done: progress(done / 3))
+                replay = Replay.scoring(name, table, model, checked)
+                replay.on_judging = lambda done: progress((1 + 2 * done) / 3)
                 for update in replay:
                     output.write(name, replay.monitor.signals, update.verdicts)
         except CmkitError as error:

@@ -17,7 +17,7 @@ from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table
 from cmkit.model_file import pack_model
 from cmkit.registry import Registry
-from cmkit.replay import Replay, train_on
+from cmkit.replay import Progress, Replay, no_progress, train_on
 from cmkit.validation import validate
 
 
@@ -43,10 +43,10 @@ class Job:
     def scan(self, name: str, learn: str, verdicts: bool, samples: bool) -> api.Result | CmkitError:
         try:
             with blamed_on(name), progress_bar(name) as progress:
-                table = self._open(name)
+                table = self._open(name, lambda done: progress(done / 3))
                 replay = Replay.scanning(name, table, learn, validate(Settings, self.settings))
-                replay.on_training = lambda done: progress(done / 2)
-                replay.on_judging = lambda done: progress((1 + done) / 2)
+                replay.on_training = lambda done: progress((1 + done) / 3)
+                replay.on_judging = lambda done: progress((2 + done) / 3)
                 result = api.Result.of(replay, deque(replay, None if verdicts else 0))
         except CmkitError as error:
             return error
@@ -77,8 +77,10 @@ class Job:
             pack_model(model), model.about.summary(), notes + model.about.columns.notes()
         )
 
-    def _open(self, name: str) -> Table:
+    def _open(self, name: str, progress: Progress = no_progress) -> Table:
         for plugin in self.plugin_files:
             if plugin not in Registry.installed().files:
                 Registry.installed().add_file(plugin)
-        return open_table(name if Path.cwd() == self.folder else self.folder / name, self.reading)
+        return open_table(
+            name if Path.cwd() == self.folder else self.folder / name, self.reading, progress
+        )

@@ -112,6 +112,9 @@ class Source(Plugin, ABC):
     """False for recordings: their times are not checked against the clock, silence is no fault,
     and an error ends the source instead of being retried."""
 
+    fixed_tags: bool = False
+    """True when every block has the same tags, as a file has: an asset may then take them all."""
+
     def __init__(self, config: Options | None = None, context: SourceContext | None = None) -> None:
         super().__init__(config)
         self.context = context or SourceContext()
