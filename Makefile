@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PIP := .venv/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo install test lint benchmark
+.PHONY: demo install test lint docs benchmark
 
 demo: .venv/.core
 	.venv/bin/cmkit demo
@@ -16,6 +16,11 @@ lint: .venv/.dev
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/.dev
+	.venv/bin/cmkit plugins --markdown > docs/plugin-reference.md
+	.venv/bin/python -m cmkit.store.reference > docs/sql-views.md
+	PYTHONPATH=tests .venv/bin/python tests/test_docs.py
 
 benchmark: .venv/.dev tests/node/node_modules
 	.venv/bin/python benchmarks/speed.py

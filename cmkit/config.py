@@ -82,6 +82,7 @@ class Config(Options):
     plugins: tuple[ConfigPath, ...] = ()
     """Plugins that are single `.py` files."""
     retention: Retention = Retention()
+    """How long data stays in the database."""
     sources: dict[str, Choice] = Field(default={}, repr=False)
     assets: dict[str, AssetConfig] = {}
     sinks: dict[str, SinkConfig] = Field(default={}, repr=False)
