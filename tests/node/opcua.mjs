@@ -62,13 +62,14 @@ const commands = {
       set(variables.get(name), value, status ?? "Good", time == null ? new Date() : new Date(time));
     }
   },
-  // Every `every` ms each counter goes up by one, with some noise if asked.
-  count({ every, noise = 0 }) {
+  // Every `every` ms each counter goes up by one, or takes a random value from 0 to 1.
+  // Its clock is the count, so there are no gaps when the process runs late.
+  count({ every, random }) {
+    const start = Date.now();
     let count = 0;
     setInterval(() => {
-      const time = new Date();
-      count++;
-      for (const node of counters) set(node, noise ? Math.random() * noise : count, "Good", time);
+      const time = new Date(start + ++count * every);
+      for (const node of counters) set(node, random ? Math.random() : count, "Good", time);
     }, every);
   },
   remove: ({ name }) => void space.deleteNode(variables.get(name)),

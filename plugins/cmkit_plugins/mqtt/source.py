@@ -108,9 +108,10 @@ class MqttSource(Source):
         return path.read_text().strip()
 
     def _subscribe(self, link: Link) -> None:
-        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
+        qos = 0 if self.context.probing else 1  # a check confirms nothing
+        options = SubscribeOptions(qos=qos, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         for topic in self.config.topics:
-            how = {"options": options} if link.v5 else {"qos": 1}
+            how = {"options": options} if link.v5 else {"qos": qos}
             (code,) = link.ask(partial(link.client.subscribe, topic, **how))  # type: ignore[arg-type]
             if code.is_failure:
                 raise CmkitError(f"{self.config.url} refused the topic {topic}: {code}")
