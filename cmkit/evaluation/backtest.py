@@ -7,13 +7,13 @@ from datetime import datetime
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cmkit.api import DEFAULT_LEARN, Data
+from cmkit.api import DEFAULT_LEARN
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Times
 from cmkit.engine.model import Model
-from cmkit.engine.settings import Settings
+from cmkit.engine.settings import Learning, Settings
 from cmkit.engine.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.evaluation import baselines
@@ -26,13 +26,15 @@ from cmkit.replay import Progress, Replay, no_progress
 from cmkit.times import SECOND, parse_duration
 from cmkit.validation import validate
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @dataclass(frozen=True)
 class Recording:
     """Data, and what is known to have gone wrong in it."""
 
-    data: Data
-    """A path or a DataFrame."""
+    data: "str | PathLike[str] | pd.DataFrame"
     faults: str | Sequence[Fault] = ()
     """The name of a label column, which no detector sees, or each fault's first and last time."""
     learn: int | str | datetime = DEFAULT_LEARN
@@ -113,6 +115,8 @@ def _entrant(name: str, keys: dict[str, Any]) -> _Entrant:
     settings = validate(Settings, keys)
     if model is None:
         with_plugins(settings.learning)
+    elif fixed := keys.keys() & Learning.model_fields.keys() - {"sensitivity", "running"}:
+        raise CmkitError(f"{name}: training has already decided {', '.join(sorted(fixed))}")
     elif not isinstance(model, Model):
         model = Path(model).absolute()
     return _Entrant(name, settings, model)
@@ -149,17 +153,23 @@ class _Trial:
         def row_times() -> Iterator[Times]:
             return (block.times for block in table.blocks(table.signals[:1]))
 
-        end = max(int(times[-1]) for times in row_times() if len(times))
-        exam = Exam(known, _judged_from(replay), end, replay.monitor.period, self.early)
+        edges = [int(time) for times in row_times() for time in (*times[:1], *times[-1:])]
+        after_learning = (
+            now for (_, was), (now, _) in pairwise(replay.states) if was == "learning"
+        )
+        start = max(after_learning, default=edges[0])
+        exam = Exam(known, start, max(edges), replay.monitor.period, self.early)
         conduct = Conduct(replay.states, baselines.episode_spans(replay.episodes))
         grade = exam.grade(conduct, row_times())
         runs = [Run(name, self.entrant.name, grade, replay.episodes)]
         if self.with_baselines:
-            trivial = baselines.baselines(replay, exam.start).items()
+            trivial = baselines.baselines(replay, start).items()
             runs += [Run(name, kind, exam.grade(done, row_times())) for kind, done in trivial]
 
         notes = replay.notes
-        if learned := sum(replay.states[0][0] <= b and a < exam.start for a, b in known):
+        if learned := sum(
+            max(first, edges[0]) < start and last >= edges[0] for first, last in known
+        ):
             notes.append(f"{learned} of its faults began in the part that was learned as healthy")
         if ungraded := len(known) - grade.faults:
             notes.append(f"{ungraded} of its faults lie outside the judged time and are not graded")
@@ -167,7 +177,9 @@ class _Trial:
 
     def _open(self, ignore: tuple[str, ...]) -> Table:
         data, reading = self.recording.data, self.reading.model_copy(update={"ignore": ignore})
-        return open_table(data, reading) if isinstance(data, Path) else frame_table(data, reading)
+        if isinstance(data, str | PathLike):
+            return open_table(Path(data), reading)
+        return frame_table(data, reading)
 
     def _replay(self, table: Table) -> Replay:
         name, (_, settings, model) = self.recording.name, self.entrant
@@ -183,8 +195,3 @@ class _Trial:
             replay = Replay.scoring(name, table, model, settings)
         deque(replay, 0)
         return replay
-
-
-def _judged_from(replay: Replay) -> int:
-    after_learning = [time for (_, was), (time, _) in pairwise(replay.states) if was == "learning"]
-    return after_learning[-1] if after_learning else replay.states[0][0]

@@ -54,7 +54,7 @@ class NearestDetector(AdaptiveDetector):
         signals = healthy.runs[0].shape[1]
         if healthy.adapt:
             self._judged = np.setdiff1d(np.arange(signals), healthy.context)
-            horizon = np.clip(self.config.remember / healthy.period, LEAST_HORIZON, 2**35)
+            horizon = np.clip(self.config.remember / healthy.period, LEAST_HORIZON, 2**34)
             self._novelty = Novelty(len(self._judged), int(horizon))
             self._novelty.push(np.concatenate(healthy.runs)[:, self._judged])
             return

@@ -19,7 +19,7 @@ USUAL_PAGES = 128
 FLOOR, SLACK = 0.003, 0.03
 """The usual distance is at least these shares of the signal's range and of the example's swing:
 a step seldom falls on the same row of a stretch twice."""
-_FREE = 2**31 - 1
+_FREE = 2**30
 """The age of a place that holds no example."""
 _FAR = 2.0**20
 _RESOLUTION = 2.0**-12
@@ -39,14 +39,15 @@ class Patterns:
     def __init__(self, length: int, in_order: bool, signals: int) -> None:
         self._length, self._in_order = length, in_order
         self._signals = np.arange(signals)[:, None]
-        self.restore(
-            {
-                "examples": np.zeros((signals, EXAMPLES, POINTS)),
-                "ages": np.full((signals, EXAMPLES), _FREE),
-                "worth": np.zeros((signals, EXAMPLES)),
-                "usual": np.zeros((2, signals, 1)),
-            }
-        )
+        self._search = np.zeros((signals, POINTS + 1, EXAMPLES))
+        """Each example is followed by its squared length, so that one product ranks them all."""
+        self._ages = np.full((signals, EXAMPLES), _FREE, np.int32)
+        """In pages."""
+        self._worth = np.zeros((signals, EXAMPLES), np.float32)
+        """The squared distance to the closest stretch that has come since."""
+        self._sums = np.zeros((2, signals, 1))
+        """Fading sums of squared distances to the nearest example, and of their number."""
+        self._prepare()
 
     def strangeness(self, stretches: Floats, ranges: Floats) -> tuple[Floats, Floats]:
         """(q, m, rows) -> (q, m) twice: the distance to the nearest example in usual distances,
@@ -78,21 +79,19 @@ class Patterns:
     def state(self) -> State:
         return {
             "examples": self._examples.astype(np.float32),
-            "ages": self._ages.astype(np.int32),
+            "ages": self._ages,
             "worth": self._worth,
             "usual": self._sums,
         }
 
     def restore(self, state: State) -> None:
-        # Each example is followed by its squared length, so one product ranks them all.
-        self._search = np.zeros((len(self._signals), POINTS + 1, EXAMPLES))
-        self._search[:, :POINTS] = state["examples"].transpose(0, 2, 1)
-        self._ages, self._worth = state["ages"].astype(np.int64), state["worth"]
-        self._sums = state["usual"]
+        self._examples[:] = state["examples"]
+        self._ages, self._worth, self._sums = state["ages"], state["worth"], state["usual"]
         self._prepare()
 
     @property
     def _examples(self) -> Floats:
+        """(q, EXAMPLES, POINTS), a view."""
         return self._search[:, :POINTS].transpose(0, 2, 1)
 
     def _describe(self, stretches: Floats) -> Floats:

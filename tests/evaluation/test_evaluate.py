@@ -1,0 +1,184 @@
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import cmkit as api
+from cmkit.cli import cli
+from cmkit.evaluation import Recording, evaluate
+from support.cluster import dask_cluster
+from support.common import cmkit
+
+DOCS = Path(__file__).parents[2] / "docs"
+FAULT = "2024-03-01T00:25:00", "2024-03-01T00:28:19"
+PLUGIN = """
+from cmkit import Detector, hookimpl
+
+class Flat(Detector):
+    def fit(self, healthy): ...
+    def rebuild(self, windows):
+        return 0 * windows.view
+
+@hookimpl
+def cmkit_detectors():
+    return {"flat": Flat}
+"""
+
+
+def recording(seed):
+    values = np.random.default_rng(seed).uniform(size=(2000, 2))
+    fault = np.arange(2000) // 100 - 15
+    fault = (fault == 0) | (fault == 1)
+    values[fault, 0] += 5
+    times = pd.date_range("2024-03-01", periods=2000, freq="s", name="time")
+    return pd.DataFrame(values, times, ["flow", "current"]).assign(fault=fault.astype(int))
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["run1.csv", "run2.csv"]):
+        recording(seed).to_csv(name)
+    recording(2).drop(columns="fault").to_csv("pump.csv")
+    Path("repairs.csv").write_text("start,end\n" + ",".join(FAULT))
+
+
+def run(line, code=0):
+    done = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done
+
+
+def totals(line):
+    return json.loads(run(f"evaluate {line} --json").stdout)["totals"]
+
+
+def test_the_rows_in_alarm_are_those_of_scan():
+    frame = recording(0)
+    alarm = api.scan(frame.drop(columns="fault"), 600).scores["alarm"].tz_localize(None)
+    faulty = frame["fault"][alarm.index] == 1
+    result = evaluate([Recording(frame, "fault", 600)])
+    grade = result.totals["default"]
+    assert (grade.caught, grade.faults, grade.faulty_rows, grade.healthy_rows) == (1, 1, 200, 1200)
+    assert (grade.found_rows, grade.false_rows) == ((alarm & faulty).sum(), (alarm & ~faulty).sum())
+    assert grade.delays == ((alarm & faulty).idxmax().timestamp() - faulty.idxmax().timestamp(),)
+    assert grade.running_seconds == 1400
+
+
+def test_the_baselines():
+    found = totals("run1.csv run2.csv --label fault")
+    assert list(found) == ["default", "3-sigma limits", "always alarm", "never alarm"]
+    always, never, limits = found["always alarm"], found["never alarm"], found["3-sigma limits"]
+    assert (always["caught"], always["found_rate"], always["false_rate"]) == (2, 1, 1)
+    assert (never["caught"], never["found_rate"], never["false_episodes"]) == (0, 0, 0)
+    assert (limits["caught"], limits["false_episodes"], limits["median_delay"]) == (2, 0, 2)
+
+
+def test_no_detector_sees_the_label():
+    frame = recording(0)
+    frame.loc["2024-03-01 00:25":"2024-03-01 00:28:19", "flow"] -= 5
+    assert evaluate([Recording(frame, "fault")]).totals["default"].found_rows == 0
+    run("train run1.csv -o leaky.cmk")
+    refusal = run("evaluate run2.csv --label fault --model leaky.cmk", code=1)
+    assert "learned the label 'fault'" in refusal.output
+
+
+def test_labels_events_and_nab_agree():
+    Path("nab/labels").mkdir(parents=True)
+    Path("nab/labels/combined_windows.json").write_text(json.dumps({"rig/a.csv": [FAULT]}))
+    Path("nab/data/rig").mkdir(parents=True)
+    recording(0).drop(columns="fault").to_csv("nab/data/rig/a.csv")
+    by_label = totals("run1.csv --label fault")
+    assert totals("nab/data/rig/a.csv --nab nab") == by_label
+    assert totals("nab/data/rig/a.csv --events repairs.csv") == by_label
+    assert totals("nab/data/rig/a.csv --events repairs.csv --timezone Asia/Tokyo") == by_label
+
+
+def test_events_go_to_their_file_and_the_rest_is_mentioned():
+    lines = [f"{FAULT[0]},,run2.csv", "2024-03-01T00:01,,run2.csv", f"{FAULT[0]},,run9.csv"]
+    Path("log.csv").write_text("\n".join(["start,end,file", *lines]))
+    done = run("evaluate run1.csv ./run2.csv --ignore fault --events log.csv --json")
+    runs = [r for r in json.loads(done.stdout)["runs"] if r["detector"] == "default"]
+    assert [(r["file"], r["faults"]) for r in runs] == [("run1.csv", 0), ("./run2.csv", 1)]
+    assert runs[0]["false_episodes"] == len(runs[0]["episodes"]) > 0
+    for words in ("'run9.csv'", "learned as healthy", "not graded"):
+        assert words in done.stderr
+
+
+def test_stops_and_gaps_are_not_running_time():
+    frame = recording(0)
+    frame.loc[frame.index[800:1000], "current"] = -5
+    frame = frame.drop(frame.index[1100:1300])
+    gated = {"running": {"signal": "current", "above": -1}, "adapt": True}
+    for grade in evaluate([Recording(frame, "fault", 600)], {"gated": gated}).totals.values():
+        assert (grade.running_seconds, grade.faulty_rows + grade.healthy_rows) == (1000, 1000)
+
+
+def test_a_trained_model_judges_whole_files():
+    model = api.train(recording(5).drop(columns="fault")[:1500])
+    grade = evaluate([Recording(recording(0), "fault")], {"m": {"model": model}}).totals["m"]
+    assert (grade.caught, grade.healthy_rows) == (1, 1800)
+    assert grade.blind_rows == model.shape.window - 1
+
+
+@pytest.mark.parametrize(
+    ("line", "events", "words"),
+    [
+        ("run1.csv", "", "one of --label, --events or --nab"),
+        ("run1.csv --label falt", "", "did you mean 'fault'"),
+        ("absent.csv --label fault", "", "absent.csv"),
+        ("run1.csv --label fault --detector pcaa", "", "did you mean 'pca'"),
+        ("run1.csv --label fault --early soon", "", "'soon' is not a duration"),
+        ("run1.csv --label fault --model run2.csv", "", "not a cmkit model"),
+        ("run1.csv --label fault --model a.cmk --detector pca", "", "train a model of each"),
+        ("run1.csv --label fault --model a.cmk --window 9", "", "already decided window"),
+        ("run1.csv --nab .", "", "not a NAB checkout"),
+        ("pump.csv --events none.csv", "", "none.csv"),
+        ("pump.csv --events log.csv", "", "log.csv, line 1: the first line must name"),
+        ("pump.csv --events log.csv", "start\n2024-03-01\n1/3/24", "log.csv, line 3: '1/3/24'"),
+        ("pump.csv --events log.csv", "start,end\n2024-03-02,2024-03-01", "ends before"),
+    ],
+)
+def test_bad_input_is_named(line, events, words):
+    Path("log.csv").write_text(events)
+    done = CliRunner().invoke(cli, ["evaluate", *line.split()], catch_exceptions=False)
+    assert done.exit_code
+    assert words in done.stderr
+
+
+def test_processes_and_dask_give_the_same_results(tmp_path_factory):
+    Path("flat.py").write_text(PLUGIN)
+    common = ("run1.csv", "run2.csv", "--plugin", "flat.py", "--detector", "flat")
+
+    def outputs(*place):
+        graded = cmkit("evaluate", *common, "--detector=pca", "--label=fault", "--json", *place)
+        cmkit("scan", *common, "--ignore=fault", "--scores=scores.csv", *place)
+        cmkit("train", *common, "--ignore=fault", "--each", "-o", "models", *place)
+        written = [Path("scores.csv"), *sorted(Path("models").iterdir())]
+        contents = [path.read_bytes() for path in written]
+        for path in written:
+            path.unlink()
+        return graded.stdout, contents
+
+    inline = outputs()
+    assert json.loads(inline[0])["totals"]["flat"]["caught"] == 2
+    assert outputs("--jobs", 2) == inline
+    with dask_cluster(tmp_path_factory.mktemp("elsewhere")) as cluster:
+        assert outputs("--scheduler", cluster.address) == inline
+
+
+@pytest.mark.parametrize("page", ["evaluating.md", "adapting.md"])
+def test_the_examples_in_the_docs_run(page):
+    recording(5).drop(columns="fault")[:1500].to_csv("healthy.csv")
+    text = (DOCS / page).read_text()
+    commands = re.findall(r"^cmkit (?!.*(?:--scheduler|--jobs|NAB))(.*)$", text, re.MULTILINE)
+    assert commands
+    for command in commands:
+        run(command)
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, {})
