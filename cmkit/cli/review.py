@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,7 +86,7 @@ def faults(
         with _open(config) as store, store.reading() as db:
             rows = list(find(db, wanted, most))
     if form == "csv":
-        write_csv(click.get_binary_stream("stdout"), rows)
+        write_csv(sys.stdout.buffer, rows)
     elif form == "json":
         click.echo(json.dumps([row._asdict() for row in rows], default=plain, indent=1))
     elif rows:

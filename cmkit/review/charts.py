@@ -30,7 +30,7 @@ class Curve(NamedTuple):
     def join(cls, curves: Sequence["Curve"]) -> "Curve":
         if not curves:
             return cls.of(np.empty(0, np.int64), np.empty(0))
-        joined = cls(*map(np.concatenate, zip(*curves, strict=True)))  # type: ignore[arg-type]
+        joined = cls(*map(np.concatenate, zip(*curves, strict=True)))
         if (joined.times[1:] >= joined.times[:-1]).all():
             return joined
         return joined.pick(np.argsort(joined.times, kind="stable"))

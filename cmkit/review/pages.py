@@ -23,7 +23,7 @@ from cmkit.review.render import templates
 from cmkit.review.series import asset_chart
 from cmkit.review.trends import trends
 from cmkit.review.verdicts import Teacher
-from cmkit.store import Actions, Store, StoreUnavailableError, history
+from cmkit.store import Actions, Store, StoreUnavailableError, history, models
 from cmkit.store import tables as t
 from cmkit.store.views import SILENT_AFTER, STATES, VIEWS
 from cmkit.times import SECOND, now
@@ -166,7 +166,7 @@ class Pages:
             episodes=episodes,
             span=_span(found[0].status.period_s if found else None),
             service=db.execute(select(t.out_of_service).filter_by(asset=name)).first(),
-            models=self.store.models(name)[::-1],
+            models=models.of(db, name)[::-1],
         )
 
     def episode(self, request: Request, db: Connection) -> Response:

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,12 @@ def asset_chart(
     bands += [charts.episode_band(e.id, e, end, f"episode/{e.id}") for e in episodes]
     near = [e.id for e in episodes] if len(episodes) <= _MOST_KEPT else []
     old = [kept.read(reader.raw, number) for number in {*near, episode_id or 0}]
-    panels = [reader.scores(start, end, [block for _, blocks in old for block in blocks])]
-    curves = reader.signals(start, end, [block for blocks, _ in old for block in blocks])
+    old_samples, old_scores = (
+        [samples.between(block, start, end) for pair in old for block in pair[part]]
+        for part in (0, 1)
+    )
+    panels = [reader.scores(start, end, old_scores)]
+    curves = reader.signals(start, end, old_samples)
     names = charts.blamed_first(curves, [episode] if episode else [])
     panels += [
         charts.signal_panel(name, reader.units.get(name, ""), curves[name], episode)
@@ -100,66 +105,86 @@ class _Reader:
         return [(time, state) for time, (_, state) in zip(times, rows, strict=True)]
 
     def scores(self, start: int, end: int, old: list[Block]) -> Json:
+        bounds = self._bounds(start, end)
         within = "WHERE asset = :asset AND time BETWEEN :start AND :end"
-        fine = [
-            self._joined("time, score, score_limit", f"recent_scores {within}", start, end),
-            *(samples.between(block, start, end) for block in old),
-        ]
-        probe = f"(SELECT 1 FROM scores {within} LIMIT 1 OFFSET {_MOST_SCORES})"
-        too_many = self.raw.execute(f"SELECT {probe}", self._bounds(start, end)).fetchone()[0]
-        hours = self._hours("peak_score, score_limit", "score_hours", start, end)
-        if too_many and len(hours.times) > 24:
-            fine = []
-        else:
-            fine.append(self._peaks(start, end))
-        peaks, limits = (
-            Curve.join([Curve.of(b.times, b.values[:, column]) for b in fine]) for column in (0, 1)
+        hours = self._hours(
+            "max(peak_score) AS a, score_limit AS b", "score_hours", "asset", start, end
         )
-        merged = _merge(peaks, Curve.of(hours.times, hours.values[:, 0]))
-        limits = Curve.join([limits, Curve.of(hours.times, hours.values[:, 1])])
-        return charts.score_panel(merged, limits)
+        hourly = hours[self.asset]
+        probe = f"SELECT 1 FROM scores {within} LIMIT 1 OFFSET {_MOST_SCORES}"
+        fine = []
+        if len(hourly.times) <= 24 or not (_by_day(start, end) or self._ask(probe, bounds)):
+            row = "time || ',' || score || ',' || score_limit"
+            recent = self._ask(f"SELECT group_concat({row}) FROM recent_scores {within}", bounds)
+            fine = [self._peaks(start, end), _parse(recent)]
+            fine += [Curve(b.times, *b.values.T) for b in old]
+        both = Curve.join(fine)  # `low` holds the scores here, and `high` their limits
+        peaks = _merge(Curve.of(both.times, both.low), Curve.of(hourly.times, hourly.low))
+        limits = Curve.join([both, hourly])
+        return charts.score_panel(peaks, Curve.of(limits.times, limits.high))
 
-    def _peaks(self, start: int, end: int) -> Block:
-        """The highest score in each slice of the time."""
+    def _peaks(self, start: int, end: int) -> Curve:
+        """The highest score in each slice of the time, and its limit."""
         edges = stamps(np.linspace(start, end + 1000, POINTS + 1).astype(np.int64))
-        slices = json.dumps(dict(zip(edges, edges[1:], strict=False)))
-        peak = """SELECT time || ',' || min(max(score), 1e300) || ',' || score_limit FROM scores
-            WHERE asset = ? AND time >= key AND time < value"""
-        query = f"SELECT group_concat(({peak})) FROM json_each(?)"
-        return _parse(self.raw.execute(query, (self.asset, slices)).fetchone()[0])
+        peak = """SELECT time || ',' || max(score) || ',' || score_limit FROM scores
+            WHERE asset = :asset AND time >= key AND time < value"""
+        slices = {"asset": self.asset, "slices": json.dumps(dict(pairwise(edges)))}
+        return _parse(self._ask(f"SELECT group_concat(({peak})) FROM json_each(:slices)", slices))
 
     def signals(self, start: int, end: int, old: list[Block]) -> dict[str, Curve]:
         most = _MOST_VALUES // max(len(self.units), 1)
         rows = sum(count for *_, count in samples.chunks_between(self.raw, self.asset, start, end))
-        blocks = [samples.between(block, start, end) for block in old]
-        if rows <= most or end - start < 24 * HOUR:
-            blocks += samples.read(self.raw, self.asset, start, end, most)
+        blocks = []
+        if not _by_day(start, end):
+            affordable = rows <= most or end - start < 24 * HOUR
+            blocks = (
+                old + samples.read(self.raw, self.asset, start, end, most) if affordable else old
+            )
         fine = _by_signal(blocks)
-        curves = {}
-        for name in self.units or fine:
-            signal = f"AND signal = {number_of(self.raw, name) or 0}"
-            times, extremes = self._hours("low, high", "signal_hours", start, end, signal)[1:]
-            curves[name] = _merge(Curve.join(fine[name]), Curve(times, *extremes.T))
-        return curves
+        hours = self._hours("min(low) AS a, max(high) AS b", "signal_hours", "signal", start, end)
+        return {
+            name: _merge(Curve.join(fine[name]), hours[number_of(self.raw, name)])
+            for name in self.units or fine
+        }
 
-    def _hours(self, columns: str, table: str, start: int, end: int, also: str = "") -> Block:
-        source = f"{table} WHERE asset = :asset AND hour BETWEEN :start AND :end {also}"
-        block = self._joined(f"hour, {columns}", source, start - HOUR // 2, end - HOUR // 2)
-        return block._replace(times=block.times + HOUR // 2)
+    def _hours(
+        self, pair: str, table: str, owner: str, start: int, end: int
+    ) -> defaultdict[int | None, Curve]:
+        """For each owner, a point in the middle of each hour; over a long time, one a day.
 
-    def _joined(self, columns: str, source: str, start: int, end: int) -> Block:
-        row = columns.replace(",", " || ',' ||")
-        query = f"SELECT group_concat({row}) FROM {source}"
-        return _parse(self.raw.execute(query, self._bounds(start, end)).fetchone()[0])
+        A short time gets none: they would stand for data from outside it.
+        """
+        width = len("2026-03-02" if _by_day(start, end) else "2026-03-02T06")
+        rows = self.raw.execute(
+            f"""SELECT {owner}, group_concat(hour || ',' || a || ',' || b) FROM (
+                SELECT {owner}, hour, {pair} FROM {table}
+                WHERE asset = :asset AND hour BETWEEN :start AND :end
+                GROUP BY {owner}, substr(hour, 1, {width})
+            ) GROUP BY {owner}""",
+            self._bounds(start - HOUR // 2, end - HOUR // 2),
+        )
+        curves = {
+            number: _parse(text, HOUR // 2) for number, text in rows if end - start > 3 * HOUR
+        }
+        return defaultdict(lambda: Curve.join([]), curves)
+
+    def _ask(self, query: str, parameters: dict[str, Any]) -> Any:
+        row = self.raw.execute(query, parameters).fetchone()
+        return row and row[0]
 
     def _bounds(self, start: int, end: int) -> dict[str, object]:
         return {"asset": self.asset, "start": stamp(start), "end": stamp(end)}
 
 
-def _parse(text: str | None) -> Block:
-    """ "time,a,b,time,a,b" -> a block of two columns."""
+def _by_day(start: int, end: int) -> bool:
+    return end - start > 180 * 24 * HOUR
+
+
+def _parse(text: str | None, shift: int = 0) -> Curve:
+    """Rows of time and two numbers, which SQL has joined with commas."""
     cells = text.split(",") if text else []
-    return Block(("a", "b"), unstamp(cells[::3]), np.array([cells[1::3], cells[2::3]], float).T)
+    first, second = np.array([cells[1::3], cells[2::3]], float)
+    return Curve.join([Curve(unstamp(cells[::3]) + shift, first, second)])
 
 
 def _by_signal(blocks: Iterable[Block]) -> defaultdict[str, list[Curve]]:

@@ -75,7 +75,7 @@ def serve(
     if metrics:
         prometheus = "text/plain; version=0.0.4"
         routes.append(Route("/metrics", lambda _: Response(metrics(), media_type=prometheus)))
-    guard = Middleware(Guard, password, lambda: (host, *getattr(config(), "http_names", ())))
+    guard = Middleware(Guard, password, lambda: (host, *config().http_names))
     app = Starlette(routes=routes, middleware=[guard], exception_handlers=pages.error_handlers())
     return Server(app, listener)
 

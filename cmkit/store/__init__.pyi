@@ -3,6 +3,6 @@ from .batch import Batch as Batch
 from .database import StoreUnavailableError as StoreUnavailableError
 from .lifecycle import Actions as Actions
 from .mirror import Mirror as Mirror
+from .models import ModelRecord as ModelRecord
 from .retention import Retention as Retention
-from .store import ModelRecord as ModelRecord
 from .store import Store as Store

@@ -1,6 +1,10 @@
 """A copy of the fault history in a database that many boxes share."""
 
-from sqlalchemy import create_engine, make_url
+import os
+import re
+import ssl
+
+from sqlalchemy import URL, create_engine, make_url
 
 from cmkit.contracts.episode import Event
 from cmkit.store import history
@@ -15,11 +19,21 @@ _LIBPQ = {
 }
 
 
+def _verified(address: URL) -> dict[str, str]:
+    """By default, libpq would hand the password to whoever answers at the address."""
+    host = str(address.query.get("host") or address.host or os.environ.get("PGHOST", ""))
+    local = re.fullmatch(r"|/.*|localhost|::1|127\.[\d.]+", host)
+    if local or "sslmode" in address.query or "PGSSLMODE" in os.environ:
+        return {}
+    authorities = os.environ.get("PGSSLROOTCERT") or ssl.get_default_verify_paths().cafile
+    return {"sslmode": "verify-full", "sslrootcert": authorities or "system"}
+
+
 class Mirror:
     def __init__(self, url: str) -> None:
         address = make_url(url)
         if address.get_driver_name().startswith("psycopg"):
-            address = address.set(query={**_LIBPQ, **address.query})
+            address = address.set(query={**_LIBPQ, **_verified(address), **address.query})
         if address.get_backend_name() == "sqlite":
             self.engine = sqlite_engine(address)
         else:

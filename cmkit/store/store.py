@@ -1,25 +1,24 @@
 """The database on the box: everything that must outlive the daemon."""
 
+import heapq
 import json
 import secrets
 import socket
 import sqlite3
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from datetime import datetime
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from sqlalchemy import URL, Connection, func, select
-from sqlalchemy.dialects.sqlite import insert
 
 from cmkit.contracts.episode import Episode, Event, Review
 from cmkit.contracts.source import Block
 from cmkit.errors import CmkitError
-from cmkit.store import bulk, history, kept, lifecycle, samples, scores
+from cmkit.store import bulk, history, kept, lifecycle, models, samples, scores
 from cmkit.store import tables as t
 from cmkit.store.batch import AssetStatus, Batch
 from cmkit.store.columns import stamp, stamps
@@ -31,23 +30,13 @@ from cmkit.store.database import (
     transaction,
     upgrade,
 )
+from cmkit.store.models import ModelRecord
 from cmkit.store.names import Numbers, TagLists, number_of
 from cmkit.store.retention import Retention
 from cmkit.store.upkeep import Upkeep, prune_outbox
 from cmkit.times import now, to_ns
 
 _DAEMON_PATIENCE = 1.0  # seconds; it keeps its batch and has other work to do
-
-
-class ModelRecord(NamedTuple):
-    asset: str
-    id: str
-    role: str
-    file: str
-    created_at: datetime
-    activated_at: datetime | None
-    activated_by: str | None
-    summary: dict[str, Any]
 
 
 class Store:
@@ -150,9 +139,11 @@ class Store:
 
     def samples_from(self, asset: str, position: int) -> Iterator[tuple[int, Block]]:
         """(position, rows) in order, beginning with the row at `position`."""
-        with suppress(StoreUnavailableError), self._daemon_writing() as db:
-            # Or else each asset of a restart would search all the recent rows of the others.
-            samples.file_recent(driver(db), self._numbers)
+        with self.reading() as db:
+            waiting = driver(db).execute("SELECT count(*) FROM recent_samples").fetchone()[0]
+        if waiting > 1000:  # each asset of a restart would search through those of all the others
+            with suppress(StoreUnavailableError), self._daemon_writing() as db:
+                samples.file_recent(driver(db), self._numbers)
         for at, block in self._stream(asset, samples.chunks_from, position):
             if (skip := max(position - at, 0)) < len(block.times):
                 yield at + skip, Block(block.tags, block.times[skip:], block.values[skip:])
@@ -163,17 +154,23 @@ class Store:
             if len((inside := samples.between(block, start_ns, end_ns)).times):
                 yield inside
 
-    def _stream(self, asset: str, find: Any, *bounds: int) -> Iterator[tuple[int, Block]]:
+    def _stream(
+        self, asset: str, find_chunks: Callable[..., list[list[int]]], *bounds: int
+    ) -> Iterator[tuple[int, Block]]:
         """A read per chunk, since the caller may take long over each."""
         with self.reading() as db:
             number = number_of(driver(db), asset)
-            places = find(driver(db), number, *bounds) + samples.recent(driver(db), number)
-        for position, block, *_ in sorted(places, key=itemgetter(0)):
-            if isinstance(block, int):
+            chunks = find_chunks(driver(db), number, *bounds)
+            recent = samples.recent(driver(db), number)
+
+        def filed() -> Iterator[tuple[int, Block]]:
+            for position, chunk_id, _ in chunks:
                 with self.reading() as db:
-                    block = samples.chunk(driver(db), TagLists(driver(db)), block)
-            if block:
-                yield position, block
+                    block = samples.chunk(driver(db), TagLists(driver(db)), chunk_id)
+                if block:
+                    yield position, block
+
+        return heapq.merge(filed(), recent, key=itemgetter(0))
 
     def open_episodes(self) -> list[tuple[int, str, Episode]]:
         with self.reading() as db:
@@ -229,28 +226,25 @@ class Store:
         self, asset: str, model_id: str, file: str, summary: dict[str, Any], role: str
     ) -> None:
         """`role` is "active" or "candidate". Adding an id again renews its file and summary."""
-        content = {"file": file, "summary": summary}
-        new = insert(t.models).values(asset=asset, id=model_id, role=role, created_at=now())
         with self.writing() as db:
-            db.execute(new.values(content).on_conflict_do_update(set_=content))
+            models.add(db, asset, model_id, file, summary)
             if role == "active":
-                _activate(db, asset, model_id, "cmkit")
+                models.activate(db, asset, model_id, "cmkit")
 
     def activate_model(self, asset: str, model_id: str, actor: str) -> None:
         """The model that was active becomes "retired"."""
         with self.writing() as db:
-            _activate(db, asset, model_id, actor)
+            models.activate(db, asset, model_id, actor)
 
     def models(self, asset: str) -> list[ModelRecord]:
         """Oldest first."""
-        query = select(t.models).filter_by(asset=asset).order_by("created_at")
         with self.reading() as db:
-            return [ModelRecord(*row) for row in db.execute(query)]
+            return models.of(db, asset)
 
     def active_models(self) -> dict[str, str]:
-        query = select(t.models.c.asset, t.models.c.file).filter_by(role="active")
+        """Each asset's model file."""
         with self.reading() as db:
-            return dict(db.execute(query).all())
+            return models.active_files(db)
 
     def _name_box(self, wanted: str | None) -> str:
         query = select(t.meta.c.value).filter_by(name="box")
@@ -265,14 +259,6 @@ class Store:
             for table in (t.episodes, t.out_of_service):
                 db.execute(table.update().values(box=box))
             return box
-
-
-def _activate(db: Connection, asset: str, model_id: str, actor: str) -> None:
-    own = t.models.update().filter_by(asset=asset)
-    db.execute(own.filter_by(role="active").values(role="retired"))
-    active = {"role": "active", "activated_at": now(), "activated_by": actor}
-    if not db.execute(own.filter_by(id=model_id).values(active)).rowcount:
-        raise CmkitError(f"{asset} has no model {model_id}")
 
 
 def _set_meta(db: Connection, name: str, value: object) -> None:

@@ -54,8 +54,9 @@ class Upkeep:
                 break
             self._to_age.pop()
         sweep.shrink(target, start + (_SLICE_WHEN_FULL if used > cap else 2 * _SLICE))
-        if allocated > retention.max_size:
-            db.execute("PRAGMA incremental_vacuum(1000)").fetchall()
+        if allocated > retention.max_size:  # the cap was lowered, or a burst overshot it
+            for _ in range(1000):  # the driver takes only the pragma's first step, of one page
+                db.execute("PRAGMA incremental_vacuum(1)")
         if free > 4 * RESERVE and not self.reserve.exists():
             with contextlib.suppress(OSError):
                 self.reserve.write_bytes(bytes(RESERVE))

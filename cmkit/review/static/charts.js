@@ -67,9 +67,8 @@ class Charts {
       this.button("›", "Later", () => this.move(0.5, 1)),
       this.reset,
     );
-    this.bar = element("div", "heading");
-    this.bar.append(this.legend, tools);
-    section.querySelector(".charts").append(this.bar, this.stack, this.more);
+    section.querySelector(".heading").append(tools);
+    section.append(this.stack, this.legend, this.more);
     this.more.hidden = true;
     new ResizeObserver(() => {
       for (const plot of this.plots) plot.setSize({ width: this.stack.clientWidth, height: plot.height });
@@ -117,12 +116,11 @@ class Charts {
     this.more.textContent = `Show ${filled.length - panels.length} more signals`;
     this.more.hidden = panels.length === filled.length;
     this.reset.disabled = !this.range;
-    this.bar.hidden = !panels.length && !this.range;
     this.drawLegend();
   }
 
   drawLegend() {
-    const kinds = Object.keys(BANDS).filter((kind) => this.data.bands.some((b) => b.kind === kind));
+    const kinds = Object.keys(BANDS).filter((kind) => this.plots.length && this.data.bands.some((b) => b.kind === kind));
     this.legend.replaceChildren(...kinds.map((kind) => {
       const swatch = Object.assign(element("canvas", ""), { width: 24, height: 16 });
       paintBand(swatch.getContext("2d"), kind, 0, 0, 24, 16);
@@ -139,7 +137,7 @@ class Charts {
     box.append(title);
     const grid = { stroke: "#eaedf1", width: 1 };
     const axis = { stroke: INK.axis, font: FONT, grid, ticks: { show: false } };
-    const line = { stroke: INK.line, width: 1.25, points: { show: false } };
+    const line = { stroke: INK.line, width: 1.25, points: { show: panel.data[0].length < 40, size: 4 } };
     const plot = new uPlot({
       width: this.stack.clientWidth,
       height: (panel.score ? 160 : 100) + (withTimes ? 38 : 0),
@@ -154,7 +152,7 @@ class Charts {
           ...(panel.score && { splits: (_, __, low, high) => this.scoreTicks(low, high), filter: (_, ticks) => ticks }) },
       ],
       series: panel.score
-        ? [{}, { ...line, stroke: INK.score }, { ...line, stroke: INK.limit, dash: [6, 4], spanGaps: true }]
+        ? [{}, { ...line, stroke: INK.score }, { ...line, stroke: INK.limit, dash: [6, 4], spanGaps: true, points: { show: false } }]
         : [{}, line, line],
       bands: panel.score ? [] : [{ series: [2, 1], fill: `${INK.line}66` }],
       hooks: {
@@ -207,7 +205,8 @@ class Charts {
       if (band.id) ctx.fillRect(left, bbox.top, width, 3 * devicePixelRatio);
       const text = band.id ? `#${band.id}` : BANDS[band.kind].label;
       if (labelled && ctx.measureText(text).width + 8 < width) {
-        ctx.fillText(text, left + 4, bbox.top + 6 * devicePixelRatio);
+        const y = band.id ? 6 * devicePixelRatio : bbox.height - 16 * devicePixelRatio;
+        ctx.fillText(text, left + 4, bbox.top + y);
       }
     }
     ctx.restore();

@@ -8,12 +8,13 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from cmkit import CmkitError, Event, Options, Sink
-from cmkit.store import Mirror
+from cmkit.store import Mirror, StoreUnavailableError
 
 
 class SqlOptions(Options):
     url: SecretStr
-    """Any SQLAlchemy URL, as in "postgresql://cmkit:${DB_PASSWORD}@db/maintenance"."""
+    """Any SQLAlchemy URL, as in "postgresql://cmkit:${DB_PASSWORD}@db/maintenance".
+    PostgreSQL on another host needs a valid certificate, unless the URL sets `sslmode`."""
 
     @field_validator("url")
     @classmethod
@@ -64,5 +65,11 @@ def _plain_errors() -> Iterator[None]:
     """The database's own words, without the statement and its values."""
     try:
         yield
-    except DBAPIError as error:
-        raise CmkitError(str(error.orig)) from error
+    except (DBAPIError, StoreUnavailableError) as error:
+        cause = " ".join(str(getattr(error, "orig", error)).split())
+        if "SSL" in cause or "certificate" in cause:
+            cause += (
+                "; end the URL with ?sslrootcert=FILE to trust your own authority, "
+                "or with ?sslmode=disable to go without TLS"
+            )
+        raise CmkitError(cause) from error
