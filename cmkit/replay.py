@@ -140,7 +140,8 @@ def teach_from(model: Model, mode: str, recordings: Recordings) -> tuple[Model, 
     for name, table in recordings:
         with blamed_on(name):
             scoring = Replay.scoring(name, table, model, Settings()).monitor
-            lesson = lesson_from([(name, table)], scoring.settings, scoring.lesson())
+            settings = scoring.settings.model_copy(update={"period": scoring.period})
+            lesson = lesson_from([(name, table)], settings, scoring.lesson())
             began = int(next(table.blocks()).times[0])
             case, doubts = teaching.study(model, mode, lesson, began)
             model = teaching.with_cases(model, [case])

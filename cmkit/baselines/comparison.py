@@ -37,7 +37,8 @@ class Recall(NamedTuple):
 
     @property
     def lost(self) -> bool:
-        return bool(self.old and self.new and self.old.alarmed and not self.new.alarmed)
+        """A blip as the fault sets in is not enough: the alarm must stand half as long."""
+        return bool(self.old and self.new and self.new.share < self.old.share / 2)
 
 
 def shifts(old: Model, new: Model) -> list[Shift]:

@@ -1,6 +1,5 @@
 """Replaces an asset's baseline: after an overhaul, after a false alarm, or back again."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -28,12 +27,10 @@ def with_modes_of(active: Model, model: Model) -> Model:
     return teaching.with_cases(bare, active.modes.cases, active)
 
 
-def learn_since(
+def stored_lesson(
     config: Config, store: Store, asset: str, since: datetime, until: datetime | None
 ) -> Lesson:
-    """The asset's stored samples between two times, as a lesson."""
-    settings = versions.asset_config(config, asset)
-    model = versions.load(store, versions.active(store, asset))
+    settings, model = _settings_to_learn(config, store, asset)
     start, end = (min(max(to_ns(t), 0), _LAST) if t else _LAST for t in (since, until))
     lesson = stored.lesson_of(store.samples(asset, start, end), settings, model)
     if not lesson.rows:
@@ -41,13 +38,21 @@ def learn_since(
     return lesson
 
 
-def learn_from(config: Config, store: Store, asset: str, recordings: Recordings) -> Lesson:
-    """Recordings with the asset's signal names, as a lesson."""
+def recorded_lesson(config: Config, store: Store, asset: str, recordings: Recordings) -> Lesson:
+    """The recordings must use the asset's signal names."""
+    settings, model = _settings_to_learn(config, store, asset)
+    like = stored.lesson_of([], settings, model)
+    return replace(lesson_from(recordings, settings, like), units=like.units)
+
+
+def _settings_to_learn(config: Config, store: Store, asset: str) -> tuple[Settings, Model]:
+    """And the active model. An asset that was given a model file learns as that model did."""
     settings = versions.asset_config(config, asset)
-    like = stored.lesson_of([], settings, versions.load(store, versions.active(store, asset)))
-    running = like.learning.running
-    lesson = lesson_from(recordings, settings.model_copy(update={"running": running}), like)
-    return replace(lesson, units=like.units)
+    model = versions.load(store, versions.active(store, asset))
+    learning = dict(model.about.learning) if settings.model else {}
+    running = settings.running or learning.get("running")
+    update = learning | {"period": model.about.period, "running": running}
+    return settings.model_copy(update=update), model
 
 
 def activate(config: Config, store: Store, record: ModelRecord, actor: str, force: bool) -> str:
@@ -68,7 +73,7 @@ def activate(config: Config, store: Store, record: ModelRecord, actor: str, forc
 def accept_false_alarm(config: Config, store: Store, episode_id: int, actor: str) -> str:
     """Make the behaviour of an episode, closed as a false alarm, part of the healthy baseline.
 
-    Nothing changes unless the new baseline is quiet on it and still catches the stored faults.
+    Nothing changes unless the new baseline is mostly quiet on it and catches the stored faults.
     """
     episode, review = store.episode(episode_id)
     if episode.kind != "machine" or review.verdict != "false-alarm":
@@ -78,17 +83,18 @@ def accept_false_alarm(config: Config, store: Store, episode_id: int, actor: str
         old = versions.load(store, versions.active(store, asset))
         data = stored.episode_data(store, episode_id, stored.signals_of(settings, old))
         lesson = data.lesson(old, settings)
-        if not data.alarms(old, settings):
+        if not (before := data.share_in_alarm(old, settings)):
             return f"Baseline {old.id} takes this behaviour as healthy already."
         library = teaching.without(old, source=stored.source_of(episode_id))
         new = with_modes_of(library, train(_widened(old, lesson)))
-        if data.alarms(new, settings):
+        if (left := data.share_in_alarm(new, settings)) > before / 2:
             raise CmkitError("a baseline that includes it would still raise the alarm")
         if missed := _missed(store, asset, settings, old, new):
             raise CmkitError(f"a baseline that includes it would miss {missed}")
         register(store, asset, new, "candidate", f"{old.id} and false alarm {episode_id}")
         store.activate_model(asset, new.id, actor)
-    return f"Learned as healthy: baseline {new.id} is now active, in place of {old.id}."
+    done = f"Learned as healthy: baseline {new.id} is now active, in place of {old.id}."
+    return done + f" It still alarms for {left:.0%} of this episode." * bool(left)
 
 
 def _missed(store: Store, asset: str, settings: Settings, old: Model, new: Model) -> str:
@@ -111,7 +117,8 @@ def _widened(model: Model, extra: Lesson) -> Lesson:
             rows[:, signals.index(name)] = low
         return rows
 
-    runs = _interleaved([full(run) for run in model.load_sample()], extra.runs)
+    # The limit comes from held-out time, so each fit must have seen one copy of the new rows.
+    runs = [*extra.runs, *map(full, model.load_sample()), *extra.runs]
     rows = np.concatenate(runs)
     least, most = np.fmin.reduce(rows), np.fmax.reduce(rows)
     for name, (_, high) in columns.constant.items():
@@ -123,7 +130,3 @@ def _widened(model: Model, extra: Lesson) -> Lesson:
         extremes=(least, most),
         rows=model.about.learned_rows + (extra.rows or 0),
     )
-
-
-def _interleaved(old: Sequence[Floats], new: Sequence[Floats]) -> list[Floats]:
-    return [*new, *old, *new]

@@ -1,5 +1,6 @@
 """Sends the samples that the store has kept through the pipeline again."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,9 +22,10 @@ from cmkit.times import SECOND, to_ns
 class Outcome(NamedTuple):
     """What a baseline makes of a stored episode."""
 
-    alarmed: bool
-    mode: str = UNKNOWN
-    alarmed_before: bool = False
+    share: float
+    """Of the episode's windows, those in alarm."""
+    mode: str
+    alarmed_before: bool
     """It takes most of the healthy time before the episode for a fault too."""
 
 
@@ -50,21 +52,22 @@ class EpisodeData(NamedTuple):
 
     def judged_by(self, model: Model, settings: Settings) -> Outcome | None:
         """None if the episode's own samples are gone."""
-        monitor = Monitor.of(model, self.episode.asset, self.signals, settings)
-        parts = monitor.push(self.times, self.values).parts + monitor.flush().parts
-        verdicts, own = Verdicts.join(parts), self.during(model).times
-        if not len(own):
+        if not len(own := self.during(model).times):
             return None
-        before = verdicts.alarm[verdicts.times < own[0]]
-        during = verdicts.select(
-            verdicts.alarm & (verdicts.times >= own[0]) & (verdicts.times <= own[-1])
+        monitor = Monitor.of(model, self.episode.asset, self.signals, settings)
+        seen = Verdicts.join(monitor.push(self.times, self.values).parts + monitor.flush().parts)
+        before = seen.alarm[seen.times < own[0]]
+        during = seen.select(
+            (seen.times >= to_ns(self.episode.started_at)) & (seen.times <= own[-1])
         )
-        mode = max(sorted(set(during.mode)), key=during.mode.count, default=UNKNOWN)
-        return Outcome(bool(during.mode), mode, 2 * before.sum() > len(before))
+        names = Counter(filter(None, during.mode))
+        share = names.total() / max(1, len(during.mode))
+        mode = max(names, key=names.__getitem__, default=UNKNOWN)
+        return Outcome(share, mode, 2 * before.sum() > len(before))
 
-    def alarms(self, model: Model, settings: Settings) -> bool:
+    def share_in_alarm(self, model: Model, settings: Settings) -> float:
         outcome = self.judged_by(model, settings)
-        return bool(outcome and outcome.alarmed)
+        return outcome.share if outcome else 0.0
 
     def levelled(self, model: Model) -> "EpisodeData":
         """As if the machine had run at the model's levels before the fault."""

@@ -46,8 +46,11 @@ def label(config_path: Path, episode_id: int, name: str, by: str | None) -> None
     cmkit label plant.toml 17 cavitation
     """
     from cmkit.baselines import label_episode
+    from cmkit.engine.teaching import checked_name
+    from cmkit.store import Actions
 
     with opened(config_path, by) as (config, store, actor):
+        click.echo(printable(Actions(store, actor).name(episode_id, checked_name(name))))
         click.echo(printable(label_episode(config, store, episode_id, name, actor)))
 
 
@@ -98,7 +101,7 @@ def learn(
     until: str | None,
     reading: "ReadOptions",
 ) -> None:
-    """Learn a candidate from healthy time, and compare it with the active baseline.
+    """Learn a candidate from healthy time, and compare it.
 
     Nothing changes until it is promoted.
 
@@ -115,11 +118,11 @@ def learn(
     with opened(config_path) as (config, store, _):
         if since:
             start, end = parse_moment(since), parse_moment(until) if until else None
-            lesson = relearning.learn_since(config, store, asset, start, end)
+            lesson = relearning.stored_lesson(config, store, asset, start, end)
             origin = f"samples since {_minute(start)}" + f" until {_minute(end)}" * bool(end)
         else:
             recordings = ((file, open_table(Path(file), reading)) for file in files)
-            lesson = relearning.learn_from(config, store, asset, recordings)
+            lesson = relearning.recorded_lesson(config, store, asset, recordings)
             origin = ", ".join(Path(file).name for file in files)
         with progress_bar("Training") as progress:
             model = train(lesson, progress)
@@ -206,8 +209,10 @@ def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:
     )
     click.echo()
     if recalls := list(comparison.recalls(store, asset, config.assets[asset], old, new)):
-        rows = ((r.episode_id, r.name, _told(r.old), _told(r.new)) for r in recalls)
-        print_table(("episode", "fault", "active baseline", "this one"), rows)
+        rows = (
+            (r.episode_id, r.name, _told(r.old), _told(r.new), "MISSED" * r.lost) for r in recalls
+        )
+        print_table(("episode", "fault", "active baseline", "this one", ""), rows)
     else:
         click.echo("No fault of this asset is confirmed or named, so none was tried.")
 
@@ -215,7 +220,7 @@ def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:
 def _told(outcome: "Outcome | None") -> str:
     if outcome is None:
         return "samples are gone"
-    return f"caught, as {outcome.mode}" if outcome.alarmed else "MISSED"
+    return f"{outcome.share:.0%} in alarm" + f", as {outcome.mode}" * bool(outcome.share)
 
 
 def _minute(time: datetime | None) -> str | None:

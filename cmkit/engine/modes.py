@@ -3,20 +3,21 @@
 It needs only standardised series (n, q), so it works beside any detector.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cmkit.contracts.detector import Shape, State
 from cmkit.contracts.episode import UNKNOWN, Candidate
 from cmkit.contracts.source import Floats
-from cmkit.engine.signature import Reference, Signature, angles_between, distance
+from cmkit.engine.signature import Reference, Signature, Stored, angles_between, distance
 from cmkit.engine.streaks import Counts
 from cmkit.times import to_datetime
 
@@ -24,6 +25,8 @@ FITS = 0.8
 """A mode at this distance or more is not the fault at hand."""
 ALIKE = 0.5
 """Two recordings of one fault may lie this far apart."""
+
+_loaded: WeakValueDictionary[bytes, Stored] = WeakValueDictionary()
 
 
 class Case(NamedTuple):
@@ -34,7 +37,7 @@ class Case(NamedTuple):
     """Teaching from the same source again replaces the case."""
     time: int
     """When the fault happened, in nanoseconds."""
-    signatures: NDArray[np.float32]
+    signatures: Stored
     """(k, d + 1, d + 1): of the whole fault, then of stretches as it began and went on."""
     strictness: Floats
     """(k,)"""
@@ -54,7 +57,7 @@ class Case(NamedTuple):
 class Match(NamedTuple):
     mode: str
     distance: float
-    example: NDArray[np.float32]
+    example: Stored
 
     def candidate(self, signature: Signature) -> Candidate:
         angles = angles_between(signature.matrix, self.example.astype(np.float64))
@@ -169,7 +172,12 @@ class ModeLibrary:
         if "labels" not in state:
             return cls(shape)
         cases = tuple(
-            Case(mode, source, time, state[f"signatures{i}"], state[f"strictness{i}"])
+            Case(mode, source, time, _shared(state[f"signatures{i}"]), state[f"strictness{i}"])
             for i, (mode, source, time) in enumerate(json.loads(state["labels"].tobytes()))
         )
         return cls(shape, cases, Reference(int(state["depth"]), state["mean"], state["whitener"]))
+
+
+def _shared(signatures: Stored) -> Stored:
+    """The assets of one library hold one copy in memory between them."""
+    return _loaded.setdefault(hashlib.blake2b(signatures.tobytes()).digest(), signatures)

@@ -10,9 +10,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmkit.contracts.source import Floats
 from cmkit.subspace import hankel, principal_angles, spectrum
+
+Stored = NDArray[np.float32]
+"""Signatures as a library keeps them."""
 
 NOISE_FLOOR = 1e-3
 """Added to each healthy variance: near-exact relations break on a mere change of rounding."""
@@ -107,7 +111,7 @@ def distance(cosines: Floats, strictness: Floats) -> Floats:
     return sines * strictness
 
 
-def rearranged(signatures: Floats, columns: Sequence[int], width: int, depth: int) -> Floats:
+def rearranged(signatures: Stored, columns: Sequence[int], width: int, depth: int) -> Stored:
     """Signatures (k, ., .) of `width` signals, for these columns of them (-1: none) and `depth`."""
     size = signatures.shape[-1] - 1
     wanted = np.tile(columns, depth)
@@ -115,7 +119,7 @@ def rearranged(signatures: Floats, columns: Sequence[int], width: int, depth: in
     known = np.append((wanted >= 0) & (places < size), True)
     places = np.append(places, size) * known
     chosen = signatures[:, places[:, None], places] * np.outer(known, known)
-    return np.array([_unit(matrix) for matrix in chosen])
+    return np.array([_unit(matrix) for matrix in chosen], np.float32)
 
 
 def angles_between(first: Floats, second: Floats, rank: int = 3) -> Floats:

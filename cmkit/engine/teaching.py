@@ -50,7 +50,7 @@ def study(model: Model, mode: str, recording: Lesson, time: int) -> tuple[Case, 
 
     doubts = []
     if not (spells := _abnormal_spells(model, runs, least)):
-        doubts.append("the model finds nothing abnormal in it, so this fault may raise no alarm")
+        doubts.append("the modelled signals show nothing abnormal, so it may never be named")
 
     def signatures_of(parts: Sequence[Floats]) -> list[Signature]:
         stretches = list(_stretches(parts, model.modes.length, least))
@@ -82,13 +82,13 @@ def with_cases(model: Model, cases: Sequence[Case], taught_on: Model | None = No
         columns = [theirs.index(s) if s in theirs else -1 for s in model.about.columns.modelled]
         if max(columns) < 0 or abs(taught_on.about.period / model.about.period - 1) > 0.05:
             raise CmkitError("a mode carries over only with the same signal names and period")
-
-        def moved(case: Case) -> Case:
-            wide = case.signatures.astype(np.float64)
-            signatures = rearranged(wide, columns, len(theirs), reference.depth)
-            return case._replace(signatures=signatures.astype(np.float32))
-
-        cases = [moved(case) for case in cases]
+        if theirs != model.about.columns.modelled or _reference(taught_on).depth != reference.depth:
+            cases = [
+                c._replace(
+                    signatures=rearranged(c.signatures, columns, len(theirs), reference.depth)
+                )
+                for c in cases
+            ]
     by_source = {case.source: case for case in (*model.modes.cases, *cases)}
     if sum(case.signatures.nbytes for case in by_source.values()) > MOST_BYTES:
         raise CmkitError(f"the fault modes would exceed {MOST_BYTES >> 20} MB; remove some first")

@@ -3,18 +3,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from click.testing import CliRunner
-from support.common import cmkit as command
-from support.pump import faulty, healthy, named
 
 import cmkit
-from cmkit.cli import cli
-
-
-def run(*args, code=0):
-    result = CliRunner().invoke(cli, list(map(str, args)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
+from support.common import cmkit as command
+from support.pump import faulty, healthy, named, run, run_manual
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +70,9 @@ def test_a_removed_mode_is_unknown_again():
 
 def test_teaching_a_healthy_recording_warns():
     healthy(5, rows=300).to_csv("fine.csv")
-    assert "fine.csv: the model finds nothing abnormal" in run("teach", "pump.cmk", "x", "fine.csv")
+    assert "fine.csv: the modelled signals show nothing" in run(
+        "teach", "pump.cmk", "x", "fine.csv"
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,3 +114,15 @@ def test_teaching_a_network_needs_no_torch():
     arguments = ["teach", "pump.cmk", "cavitation", "march.csv"]
     subprocess.run([sys.executable, "-c", script, *arguments], check=True)
     assert named(cmkit.load_model("pump.cmk"), faulty("cavitation", 3)) == "cavitation"
+
+
+def test_the_commands_in_the_manual_run():
+    healthy().to_csv("healthy.csv")
+    for name, preset in {
+        "3-march": "cavitation",
+        "9-april": "belt-slip",
+        "today": "cavitation",
+    }.items():
+        faulty(preset).to_csv(f"{name}.csv")
+    assert len(run_manual("fault-modes.md")) == 7
+    assert library().names == ("cavitation",)

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
-from support.pipeline import Play, clock, frame
-from support.pump import faulty, healthy, named
 
 import cmkit
 from cmkit.engine import teaching
 from cmkit_plugins.simulator.plant import PRESETS, SIGNALS, Fault
+from support.pipeline import Play, clock, frame
+from support.pump import faulty, healthy, named
 
 
 @pytest.fixture(scope="module")

@@ -47,7 +47,7 @@ def test_rearranging_gives_the_signature_of_the_rearranged_signals():
     fault, order = STRETCH * [4, 1, 1] + [0, 0, 3], [2, 0, 1]
     own = Reference.fit([HEALTHY], 4).signature(fault).matrix
     expected = Reference.fit([HEALTHY[:, order]], 4).signature(fault[:, order]).matrix
-    assert rearranged(own[None], order, 3, 4)[0] == pytest.approx(expected, abs=1e-9)
+    assert rearranged(own[None], order, 3, 4)[0] == pytest.approx(expected, abs=1e-6)
     for depth in (3, 5):
         fewer = Reference.fit([HEALTHY[:, [1, 2, 0]]], depth).signature(fault[:, [1, 2, 0]]).matrix
         assert np.vdot(rearranged(own[None], [-1, 2, 0], 3, depth)[0], fewer) > 0.8

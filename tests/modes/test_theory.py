@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support.pump import faulty, healthy, named
 
 import cmkit
 from cmkit.engine.teaching import lookalikes
 from cmkit.subspace import gap, hankel_basis, principal_angles
 from cmkit_plugins.simulator.plant import ACTUATORS, SIGNALS, A, B, C, D, Fault
+from support.pump import faulty, healthy, named
 
 DEPTH = 4
 SCALE = np.abs(np.hstack([C, D])).max(axis=1)
