@@ -1,43 +1,114 @@
-"""The default detector: judges what the recent past and the other signals cannot explain."""
+"""The default detector: each signal's level and noise, alone and against the other signals."""
 
 import numpy as np
 
 from cmkit import Detector, Floats, Healthy, Scores, Shape, State, Windows
 
+from .channels import INNOVATION, RELATION, STEP, VALUE, Channels
+from .normal import Normal, learn
+from .parts import (
+    LEVEL,
+    MOST_PARTS,
+    PART_ROWS,
+    SPREAD,
+    SPREAD_PARTS,
+    Parts,
+    lasting_level,
+    lasting_spread,
+)
+from .points import CURVATURE, curvature, way_from
+from .tolerance import MARGIN
+
+WAVEFORM_PERIOD = 1e-3
+WAVEFORM_WINDOW = 2048
+
 
 class InnovationDetector(Detector):
-    """Predicts each signal from the recent past and the other signals, and judges the errors."""
+    """Finds shifted levels, broken relations, and changed noise or dynamics, with no tuning."""
 
     default_scorer = None
+    folds = 0
+    hysteresis = 0.5
 
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:
-        if healthy.period < 1e-3:
-            window = window or 2048
-            return Shape(window, depth or min(16, window), window)
-        window = window or max(depth or 1, min(16, max(4, healthy.rows // 10)))
-        return Shape(window, depth or min(3, window), 1)
-
-    def _stack(self, series: Floats) -> Floats:
-        view = Windows(series, self.shape.depth).view
-        return view.reshape(len(view), -1)
+        lengths, width = np.array([len(run) for run in healthy.runs]), healthy.runs[0].shape[1]
+        usual_run = int(lengths @ lengths / healthy.rows)
+        if healthy.period < WAVEFORM_PERIOD:
+            window = window or max(depth or 1, min(WAVEFORM_WINDOW, usual_run, healthy.rows // 8))
+            depth = depth or max(2, min(16, 64 // width, window // 16))
+            return Shape(window, min(depth, window), window)
+        parts = min(max(healthy.rows // 200, SPREAD_PARTS), MOST_PARTS)
+        rows = window or max(1, min(parts * PART_ROWS, usual_run // 2, healthy.rows // 3))
+        depth = depth or max(2, min(4, 128 // width, rows // 12))
+        window = window or rows + depth - 1
+        return Shape(window, min(depth, window), 1)
 
     def fit(self, healthy: Healthy) -> None:
-        rows = np.vstack([self._stack(r) for r in healthy.runs if len(r) >= self.shape.depth])
-        q = healthy.runs[0].shape[1]
-        self.mean = rows.mean(0)
-        centred = rows - self.mean
-        precision = np.linalg.inv(centred.T @ centred / len(rows) + 1e-3 * np.eye(rows.shape[1]))
-        self.weights = precision[:, -q:] / np.sqrt(np.diag(precision)[-q:])
-        self.weights[:, list(healthy.context)] = 0
+        self._channels, self._normal = learn(healthy, self.shape)
 
     def score(self, windows: Windows) -> Scores:
-        errors = (self._stack(windows.series) - self.mean) @ self.weights
-        length = windows.length - self.shape.depth + 1
-        blame = Windows(errors**2, length, windows.stride).view.mean(1)
-        return Scores(np.sqrt(blame.max(1)), blame)
+        blame = np.maximum(self.views(windows).max(axis=0), 0) ** 2
+        return Scores(blame.max(axis=0), blame.T)
+
+    def views(self, windows: Windows) -> Floats:
+        """(9, q, m): each deviation as a share of its tolerance.
+
+        Of the newest part: the level of VALUE, RELATION and INNOVATION, and the spread of STEP.
+        Lasting: the level of VALUE and RELATION, and the spread of RELATION, INNOVATION and STEP.
+        """
+        normal, parts, count = self._normal, Parts.of(self.shape), windows.size
+        series = windows.series[: (count - 1) * windows.stride + windows.length]
+        features, apart = parts.of_windows(self._channels(series), count, windows.stride)
+        np.log(np.maximum(features[SPREAD], normal.floor), out=features[SPREAD])
+        features -= normal.centre
+        self._excuse(features[LEVEL])
+        levels, spreads = parts.by_window(features, apart)
+
+        newest = np.abs(levels[:STEP, :, -1])
+        # A signal on its way to another level has uneven steps without being noisy.
+        moved = np.abs(levels[VALUE, :, -1] - levels[VALUE, :, 0])
+        jitter = spreads[STEP, :, -1] - np.log1p(moved / np.exp(normal.centre[SPREAD, STEP]))
+        lasting = (
+            lasting_level(levels[:INNOVATION], normal.scatter),
+            lasting_spread(spreads[RELATION:]),
+        )
+        views = np.concatenate([newest, jitter[None], *lasting]) * normal.inverse_tolerance
+        # A move to a level that was seen in learning is no fault, however sudden.
+        views[INNOVATION] = np.minimum(views[INNOVATION], newest[VALUE] / (MARGIN * normal.seen))
+        return views
+
+    def _excuse(self, levels: Floats) -> None:
+        """Take from the levels (4, q, m) what a linear model cannot know away from its data."""
+        normal = self._normal
+        way = way_from(normal.points, levels[VALUE]) - normal.radius
+        excuse: Floats | float = 0.0
+        if normal.context.size:
+            furthest = way[:, normal.context].max(axis=1)
+            excuse = curvature(furthest) + CURVATURE * np.maximum(furthest - 1, 0)
+            _shrink(levels[VALUE], excuse)
+        # It takes two signals to make another operating point; one alone is a fault.
+        way.sort()
+        excuse = np.maximum(excuse, curvature(way[:, -min(2, way.shape[1])]))
+        beyond = np.maximum(np.abs(levels[VALUE]) - normal.seen, 0)
+        _shrink(levels[RELATION], excuse + normal.gains @ beyond + np.minimum(beyond, normal.drift))
+
+    def expect(self, window: Floats) -> Floats:
+        """What the other signals suggest, kept within the levels that were seen in learning."""
+        normal = self._normal
+        padded = np.pad(window, ((self.shape.depth - 1, 0), (0, 0)), "edge")
+        channels = self._channels(padded).reshape(4, window.shape[1], -1) - normal.centre[LEVEL]
+        suggested = np.clip(channels[VALUE] - channels[RELATION], -normal.seen, normal.seen)
+        expected: Floats = window + (suggested - channels[VALUE]).T
+        expected[:, normal.context] = window[:, normal.context]
+        return expected
 
     def state(self) -> State:
-        return {"mean": self.mean, "weights": self.weights}
+        return self._channels._asdict() | self._normal._asdict()
 
     def restore(self, state: State) -> None:
-        self.mean, self.weights = state["mean"], state["weights"]
+        self._channels = Channels(*(state[name] for name in Channels._fields))
+        self._normal = Normal(*(state[name] for name in Normal._fields))
+
+
+def _shrink(values: Floats, by: Floats) -> None:
+    values -= np.minimum(np.maximum(values, -by), by)
