@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from cmkit.contracts.source import Times
+from cmkit.contracts.source import Floats, Times
 from cmkit.errors import CmkitError
 from cmkit.files import arrow, spelling
 from cmkit.files.arrow import Cells, Mask
-from cmkit.files.dates import DAY, ORDERS, Stamps, day_number, needs_order, split_stamps
+from cmkit.files.columns import Column
+from cmkit.files.date_order import ORDERS
+from cmkit.files.dates import DAY, Stamps, day_number, needs_order, split_stamps
 from cmkit.files.numbers import Numbers
 from cmkit.files.options import DateOrder, setting
+from cmkit.files.scales import TICKS, Scale
 from cmkit.files.sheet import Batch, Lines
 from cmkit.files.zones import stated_offset
 from cmkit.times import SECOND
@@ -37,10 +40,13 @@ class Moments(NamedTuple):
 
 
 class Clock(ABC):
-    columns: tuple[int, ...] = ()
-    description: str
+    columns: Sequence[Column] = ()
     wraps_after = 0
     """For times without a date: the nanoseconds after which they start again."""
+
+    @property
+    def description(self) -> str:
+        return ""
 
     @abstractmethod
     def read(self, batch: Batch) -> Moments: ...
@@ -48,28 +54,28 @@ class Clock(ABC):
 
 class CountingClock(Clock):
     def __init__(self, rate: float) -> None:
-        self._period, self._rows = SECOND / rate, 0
-        self.description = f"counted from 1970 at {rate:g} rows a second"
+        self._rate, self._rows = rate, 0
+
+    @property
+    def description(self) -> str:
+        return f"counted from 1970 at {self._rate:g} rows a second"
 
     def read(self, batch: Batch) -> Moments:
-        rows = self._rows + np.arange(len(batch.lines))
-        self._rows += len(rows)
-        times = np.rint(np.minimum(rows * self._period, 2 * _LATEST / 1.5)).astype(np.int64)
-        return Moments.of(times, np.ones(len(rows), bool), local=False)
+        times = (self._rows + np.arange(len(batch.lines))) * (SECOND / self._rate)
+        self._rows += len(times)
+        return Moments.of(_rounded(np.minimum(times, _LATEST), 1), times < _LATEST, local=False)
 
 
 class TypedClock(Clock):
-    description = "as stored"
-
-    def __init__(self, column: int) -> None:
-        self.columns = (column,)
+    def __init__(self, column: Column) -> None:
+        self.columns = [column]
 
     def read(self, batch: Batch) -> Moments:
-        return _typed(batch.columns[self.columns[0]])
+        return _typed(batch.columns[self.columns[0].index])
 
 
 def _typed(cells: Cells) -> Moments:
-    scale = {"s": SECOND, "ms": 1_000_000, "us": 1000, "ns": 1}[cells.type.unit]
+    scale = TICKS[cells.type.unit]
     ticks = arrow.to_numpy(cells, np.int64)
     known = (ticks > _EARLIEST / scale) & (ticks < _LATEST / scale)
     if cells.null_count:
@@ -78,35 +84,33 @@ def _typed(cells: Cells) -> Moments:
     return Moments.of(np.where(known, ticks, 0) * scale, known, local)
 
 
-class Scale(NamedTuple):
-    """How numbers stand for times."""
-
-    tick: int
-    """Nanoseconds in 1."""
-    zero: int
-    """The number that stands for 1970."""
-    local: bool
-    description: str
-
-
 class NumberClock(Clock):
-    def __init__(self, column: int, scale: Scale, numbers: Numbers, grain: int) -> None:
-        """Times are rounded to `grain` nanoseconds, below which the numbers say nothing."""
-        self.columns, self.description = (column,), scale.description
-        self._scale, self._numbers, self._grain = scale, numbers, grain
+    def __init__(self, column: Column, scale: Scale) -> None:
+        self.columns, self._scale = [column], scale
+
+    @property
+    def description(self) -> str:
+        return self._scale.description
 
     def read(self, batch: Batch) -> Moments:
-        cells = batch.columns[self.columns[0]]
-        tick, zero, local, _ = self._scale
-        values = self._numbers.read(cells, batch.lines) - zero
+        _, tick, zero, local, grain = self._scale
+        values = _numbers(self.columns[0], batch) - zero
         known = (values * tick > _EARLIEST) & (values * tick < _LATEST)
         whole, fraction = np.divmod(np.where(known, values, 0), 1)
         ticks = whole.astype(np.int64)
         if tick == 1:
             with suppress(pa.ArrowInvalid):  # a float does not hold all their digits
+                cells = batch.columns[self.columns[0].index]
                 ticks = arrow.to_numpy(cells.cast(pa.int64()), np.int64)
-        rest = np.rint(fraction * tick / self._grain).astype(np.int64) * self._grain
-        return Moments.of(ticks * tick + rest, known, local)
+        return Moments.of(ticks * tick + _rounded(fraction * tick, grain), known, local)
+
+
+def _numbers(column: Column, batch: Batch) -> Floats:
+    return Numbers(column.unit, column.marks).read(batch.columns[column.index], batch.lines)
+
+
+def _rounded(nanoseconds: Floats, grain: int) -> Times:
+    return np.rint(nanoseconds / grain).astype(np.int64) * grain
 
 
 class TextClock(Clock):
@@ -115,19 +119,18 @@ class TextClock(Clock):
     order: DateOrder | None = None
 
     def __init__(
-        self, texts: Sequence[int], glue: str, dated: bool, addends: Mapping[int, int], zoned: bool
+        self, texts: Sequence[Column], addends: Mapping[Column, int], wraps_after: int, zoned: bool
     ) -> None:
         """`addends` has the nanoseconds in 1 of each such column. `zoned`: a zone was given."""
-        self.columns = (*texts, *addends)
-        self._texts, self._glue, self._addends, self._zoned = texts, glue, addends, zoned
-        self._pattern = spelling.STAMP if dated else spelling.TIME_OF_DAY
-        self.wraps_after = 0 if dated else DAY
+        self.columns, self.wraps_after = [*texts, *addends], wraps_after
+        self._texts, self._addends, self._zoned = texts, addends, zoned
+        self._pattern = spelling.TIME_OF_DAY if wraps_after else spelling.STAMP
 
     @property
-    def description(self) -> str:  # type: ignore[override]
+    def description(self) -> str:
         if self.wraps_after:
             return "without a date, so from 1970-01-01 on"
-        return ORDERS[self.order] if self.order else "as written"
+        return ORDERS[self.order] if self.order else ""
 
     def stamps(self, batch: Batch) -> Stamps:
         return split_stamps(self._text(batch), self._pattern)
@@ -135,14 +138,15 @@ class TextClock(Clock):
     def read(self, batch: Batch) -> Moments:
         times, known, local = _iso(self._text(batch)) or self._spelled(batch)
         for column, tick in self._addends.items():
-            values = Numbers("", None, None).read(batch.columns[column], batch.lines) * tick
+            values = _numbers(column, batch) * tick
             known = known & (values >= 0) & (values <= DAY)
-            times = times + np.rint(np.where(known, values, 0)).astype(np.int64)
+            times = times + _rounded(np.where(known, values, 0), 10**6 if tick == DAY else 1)
         return Moments(times, known, local)
 
     def _text(self, batch: Batch) -> Cells:
-        columns = [batch.columns[column].cast(pa.string()) for column in self._texts]
-        return columns[0] if len(columns) == 1 else arrow.join(columns, self._glue)
+        parts = [batch.columns[column.index].cast(pa.string()) for column in self._texts]
+        year_month_day = [column.kind for column in self._texts] == ["number"] * 3
+        return parts[0] if len(parts) == 1 else arrow.join(parts, "-" if year_month_day else " ")
 
     def _spelled(self, batch: Batch) -> Moments:
         stamps = self.stamps(batch)
@@ -150,9 +154,10 @@ class TextClock(Clock):
         def line(codes: Lines, code: int) -> int:
             return int(batch.lines[np.argmax(codes == code)])
 
-        days: list[int | None] = [0] * len(stamps.dates)
-        for code, text in enumerate([] if self.wraps_after else stamps.dates):
-            days[code] = day_number(text, self.order or "dmy") if text else None
+        days: list[int | None] = []
+        for code, text in enumerate(stamps.dates):
+            elapsed = int(text.split()[0]) if text and self.wraps_after else 0
+            days.append(elapsed if self.wraps_after else day_number(text, self.order or "dmy"))
             if needs_order(text) and self._is_in_doubt(text, days[code]):
                 raise CmkitError(
                     f"line {line(stamps.date_codes, code)}: the date {text!r} does not fit "

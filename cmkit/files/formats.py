@@ -1,5 +1,6 @@
 """Open a file as a sheet. Its first bytes tell the format, whatever its name."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -195,28 +196,35 @@ def _workbook(file: IO[bytes], name: str | None, stack: ExitStack, limit: float)
     """A worksheet has titles, units and totals as text files do, so it is read as one."""
     import openpyxl
 
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     try:
         _check_expansion(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), limit)
         with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             if name is not None and name not in book.sheetnames:
                 raise CmkitError(unknown_name(name, book.sheetnames, "sheet"))
-            chosen = book[name] if name else max(book.worksheets, key=lambda s: s.max_row or 0)
-            chosen.reset_dimensions()  # some programs state them wrongly
-            text = io.TextIOWrapper(copy, "utf-8", newline="")
-            rows = chosen.iter_rows(values_only=True)
-            csv.writer(text, delimiter="\t").writerows(map(_spell, row) for row in rows)
-            text.detach()
+            sheets = [book[name]] if name else book.worksheets
+            copies = {sheet.title: _as_text(sheet, stack, limit) for sheet in sheets}
+            title = max(copies, key=lambda title: copies[title].tell())
     except CmkitError:
         raise
     except Exception as error:  # openpyxl lets many kinds through on a damaged file
         raise CmkitError(f"this is a zip archive or a damaged workbook: {error}") from None
-    sheet = TextSheet(copy, copy.tell(), "utf-8")
-    sheet.account.notes.append(f"sheet {chosen.title!r} of a workbook")
-    if name is None and len(book.worksheets) > 1:
-        sheet.account.warn(f"only the longest sheet, {chosen.title!r}, was read; see --sheet")
+    others = sum(copy.tell() > 0 for copy in copies.values()) - 1
+    sheet = TextSheet(copies[title], copies[title].tell(), "utf-8")
+    sheet.account.notes.append(f"sheet {title!r} of a workbook")
+    if others:
+        sheet.account.warn(f"only the largest sheet, {title!r}, was read; see --sheet")
     return sheet
+
+
+def _as_text(worksheet: Any, stack: ExitStack, limit: float) -> IO[bytes]:
+    copy = stack.enter_context(tempfile.SpooledTemporaryFile(1 << 20))  # noqa: SIM115
+    writer = csv.writer(codecs.getwriter("utf-8")(copy, "replace"), delimiter="\t")
+    worksheet.reset_dimensions()  # some programs state them wrongly
+    for row in worksheet.iter_rows(values_only=True):
+        writer.writerow(map(_spell, row))
+        _check_expansion(copy.tell(), limit)
+    return copy
 
 
 def _spell(cell: object) -> object:

@@ -17,7 +17,7 @@ _BODY_LINES = 40
 _MOST_LINES_IN_ROW = 20
 # Between spaces, a date stays with its time and a name with its unit.
 _SPACED_CELL = re.compile(
-    r'"([^"]*)"|(\d[\d./-]{5,9} +\d\d?:\S+(?: [AP]M)?|\S+(?: [\[(][^\s\])]{1,20}[\])])?)'
+    r'"([^"]*)"|(\d[\d./-]{5,9} \d\d?:\S+(?: [AP]M)?|\S+(?: [\[(][^\s\])]{1,20}[\])])?)'
 )
 
 
@@ -86,7 +86,7 @@ def find_separator(lines: Sequence[str]) -> str:
         cells = (cell for row in rows for cell in row if is_data(cell))
         digits = sum(len(re.findall(r"\d", cell)) for cell in cells)
         # Spaces also occur inside cells, so they must do clearly better.
-        return digits * (9 if separator == " " else 10), True
+        return digits * (1 if separator == " " else 2), True
 
     merits = {separator: merit(separator) for separator in SEPARATORS}
     best = max(merits, key=lambda separator: merits[separator])
@@ -101,10 +101,17 @@ def find_header(lines: Sequence[str], separator: str) -> Header:
     above = [_clean(row) for row in takewhile(body.may_be_header, wide_enough)][::-1]
     if not above:
         return Header([""] * body.width, [], [], rows[first].line, body.width, [])
+    if separator == " ":
+        above = [body.fit_spaced(row, lines[row.line]) for row in above]
     named = [row for row in above if not body.holds_units(row) or row is above[0]]
     chosen = max(named, key=body.merit_as_names)
     below = [row for row in above if row.line > chosen.line]
     names = body.align(_combine(chosen, [r for r in named if r.line < chosen.line], below), chosen)
+    if separator == " " and len(names) != body.width:
+        raise CmkitError(
+            f"line {chosen.line + 1} has {len(names)} words for {body.width} columns; "
+            "put quotes around names that have spaces"
+        )
     units = next((row.cells for row in below if body.holds_units(row)), [])
     skipped = [row for row in rows[:first] if row.line > chosen.line]
     return Header(
@@ -205,8 +212,9 @@ class _Body:
         return all(cells) and not any(map(is_data, row.cells))
 
     def is_remark(self, row: Row) -> bool:
-        """A line of one cell, between a header's rows or below them."""
-        return len(self.used) > 1 and _width(row.cells) == 1
+        """A rule or a line of one cell, between a header's rows or below them."""
+        is_rule = re.fullmatch(r"[-=+:]{3,}", "".join(row.cells))
+        return bool(is_rule) or (len(self.used) > 1 and _width(row.cells) == 1)
 
     def may_be_header(self, row: Row) -> bool:
         return 2 * _width(row.cells) >= len(self.used)
@@ -214,15 +222,33 @@ class _Body:
     def holds_units(self, row: Row) -> bool:
         cells = [cell for column in self.numbers if (cell := _cell(row, column))]
         over_time = _cell(row, self.times[0]) if self.times else ""
-        if spelling.is_time_name(over_time) and len(over_time) > 2:
+        if spelling.is_time_name(over_time):
             return False
         return bool(cells) and 2 * sum(map(spelling.is_unit, cells)) >= len(cells)
 
     def merit_as_names(self, row: Row) -> tuple[int, bool, int, int]:
         cells = [_cell(row, column) for column in self.used if column not in self.times]
         names_the_time = any(map(spelling.suggests_time, row.cells))
+        # Of equal rows, descriptions follow the names, while the export's details come before them.
+        place = row.line if _cell(row, 0) else -row.line
         texts = sum(not is_data(cell) for cell in cells)
-        return len(set(cells) - {""}), names_the_time, texts, row.line
+        return len(set(cells) - {""}), names_the_time, texts, place
+
+    def fit_spaced(self, row: Row, line: str) -> Row:
+        """Between spaces, a name may be several words, and "Date Time" may head one column."""
+        for cells in (row.cells, re.split(r"\s{2,}", line.strip("#% "))):
+            cells = [cell for cell in cells if cell != "#"] if len(cells) > self.width else cells
+            at = self.times[0] if self.times else len(cells)
+            pair = cells[at : at + 2]
+            if (
+                len(cells) > self.width
+                and len(pair) == 2
+                and all(map(spelling.suggests_time, pair))
+            ):
+                cells = [*cells[:at], " ".join(pair), *cells[at + 2 :]]
+            if len(cells) == self.width:
+                return Row(row.line, cells)
+        return row
 
     def align(self, names: list[str], row: Row) -> list[str]:
         """One name for each column of the data."""

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cmkit.contracts.source import Floats
 from cmkit.files import arrow
 from cmkit.files.arrow import Codes
 from cmkit.files.clocks import Clock
+from cmkit.files.columns import Column
 from cmkit.files.sheet import Sheet
 
 _MOST_ROWS = 1_000_000
@@ -24,16 +26,18 @@ def combine(columns: Sequence[Codes], rows: int) -> Codes:
 class Survey:
     """The times and some columns' labels, over the first million rows."""
 
-    def __init__(self, sheet: Sheet, clock: Clock, columns: Sequence[int]) -> None:
-        self._labels: dict[int, dict[str, int]] = {column: {} for column in columns}
-        codes: dict[int, list[Codes]] = {column: [] for column in columns}
+    def __init__(self, sheet: Sheet, clock: Clock, columns: Sequence[Column]) -> None:
+        self._labels: dict[Column, dict[str, int]] = {column: {} for column in columns}
+        codes: dict[Column, list[Codes]] = {column: [] for column in columns}
         times = [np.empty(0, np.int64)]
-        clock = copy.deepcopy(clock)
+        clock = copy.copy(clock)  # one that counts rows must still start at 0
         for batch in sheet.batches() if columns else ():
             moments = clock.read(batch)
             times.append(moments.times[moments.known])
             for column, known in self._labels.items():
-                texts, local = arrow.distinct(arrow.select(batch.columns[column], moments.known))
+                texts, local = arrow.distinct(
+                    arrow.select(batch.columns[column.index], moments.known)
+                )
                 found = [known.setdefault(text.strip(), len(known)) for text in texts]
                 codes[column].append(np.array(found, np.int32)[local])
             if sum(map(len, times)) * max(1, len(columns) // 8) >= _MOST_ROWS:
@@ -41,22 +45,22 @@ class Survey:
         self._times = np.concatenate(times)
         self._codes = {column: np.concatenate(parts) for column, parts in codes.items()}
 
-    def labels(self, column: int) -> list[str]:
+    def labels(self, column: Column) -> list[str]:
         return list(self._labels[column])
 
-    def alternates(self, column: int) -> bool:
-        """Whether a few labels take turns, as those of machines that report by themselves do."""
+    def turnover(self, column: Column) -> float:
+        """The share of rows whose label differs from the last, if the labels are few."""
         codes = self._codes[column]
-        return self._recurs(column) and bool((codes[1:] != codes[:-1]).mean() > 0.3)
+        return float((codes[1:] != codes[:-1]).mean()) if self._recurs(column) else 0.0
 
-    def splitting(self, keys: list[int], candidates: Sequence[int]) -> list[int]:
+    def splitting(self, keys: list[Column], candidates: Sequence[Column]) -> list[Column]:
         """`keys`, and the candidates that vary within their series."""
         for column in filter(self._recurs, candidates):
             if self._series([*keys, column]).max() > self._series(keys).max():
                 keys = [*keys, column]
         return keys
 
-    def untangling(self, keys: list[int], candidates: Sequence[int]) -> list[int]:
+    def untangling(self, keys: list[Column], candidates: Sequence[Column]) -> list[Column]:
         """`keys`, and as few candidates as it takes to give each series its own run of times.
 
         Earlier candidates are preferred.
@@ -74,13 +78,13 @@ class Survey:
                 extra = fewer
         return [*keys, *extra]
 
-    def _recurs(self, column: int) -> bool:
+    def _recurs(self, column: Column) -> bool:
         return 1 < len(self._labels[column]) <= len(self._times) / 2
 
-    def _series(self, keys: Sequence[int]) -> Codes:
+    def _series(self, keys: Sequence[Column]) -> Codes:
         return combine([self._codes[column] for column in keys], len(self._times))
 
-    def _tangle(self, keys: Sequence[int]) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    def _tangle(self, keys: Sequence[Column]) -> Floats:
         """The shares of rows that, within their series, repeat a time and that go back in time."""
         series = self._series(keys)
         ranks = np.unique(self._times, return_inverse=True)[1]

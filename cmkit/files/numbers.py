@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,8 @@ from cmkit.files.options import setting
 from cmkit.files.sheet import Lines, Sheet
 from cmkit.files.spelling import MISSING
 
-_SWITCH = dict.fromkeys(
-    "on true yes running run started open opened active enabled ein an wahr ja vrai oui".split(),
-    1.0,
-) | dict.fromkeys(
-    "off false no stopped stop closed inactive disabled aus falsch nein faux non".split(), 0.0
-)
+_ON = r"on|true|yes|run(?:ning)?|started|open(?:ed)?|active|enabled|ein|an|wahr|ja|vrai|oui"
+_OFF = r"off|false|no|stop(?:ped)?|closed|inactive|disabled|aus|falsch|nein|faux|non"
 _PREFIXES = dict(zip("pnµμumchkMG", (-12, -9, -6, -6, -6, -3, -2, 2, 3, 6, 9), strict=True))
 _SENTINELS = (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0)
 _MOST_TEXTS = 50
@@ -31,6 +28,7 @@ _SPELLED = re.compile(
     r"""(?:[eEdD](?P<power>[-+]?\d{1,3}))?(?P<end>[-)"]?) ?"""
     r"(?P<unit>(?:[^\W\d_]|[%‰°℃℉]|1/)[^\s,;:]{0,11})?"
 )
+_GROUPED = r"\d*|\d{1,3}(?:[.,' ]\d\d\d?)*[.,' ]\d{3}"
 _EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
 
 
@@ -48,21 +46,30 @@ def shown_mark(cells: Cells) -> str | None:
     return "," if commas > points else "." if points else None
 
 
-def usual_mark(sheet: Sheet, columns: list[int]) -> str | None:
-    """The decimal mark for columns that do not prove their own."""
-    texts = [sheet.sample.columns[column] for column in columns]
-    texts = [cells[: 20_000 // len(texts) + 1] for cells in texts if cells.type == pa.string()]
-    cells = pa.concat_arrays(texts or [arrow.from_texts([])])
-    mark = shown_mark(cells)
-    if mark is None and sheet.separator == ";":
-        if arrow.matches(cells, r".*\d,\d.*").any():
-            mark = ","  # which is why such files have semicolons
-        elif arrow.matches(cells, _EITHER_MARK).any():
-            flag = setting("decimal", ",")
-            sheet.account.warn(f"1.234 was read as a little over one; for thousands give {flag}")
-    if mark == ",":
+class Marks(NamedTuple):
+    """What is known of a file's decimal mark."""
+
+    given: str | None = None
+    usual: str | None = None
+    """For columns that do not prove their own."""
+
+
+def find_marks(sheet: Sheet, given: str | None) -> Marks:
+    if given:
+        return Marks(given)
+    texts = [cells for cells in sheet.sample.columns if cells.type == pa.string()]
+    heads = [cells[: 20_000 // len(texts) + 1] for cells in texts]
+    cells = pa.concat_arrays([arrow.from_texts([]), *heads])
+    usual = shown_mark(cells)
+    if usual is None and sheet.separator == ";":
+        if arrow.matches(cells, r"-?\d+,\d+").any():
+            usual = ","  # which is why such files have semicolons
+        elif len(found := np.flatnonzero(arrow.matches(cells, _EITHER_MARK))):
+            example, flag = cells[found[0]].as_py(), setting("decimal", ",")
+            sheet.account.warn(f"the point in {example} was read as decimal; if not, give {flag}")
+    if usual == ",":
         sheet.account.notes.append("numbers have a decimal comma")
-    return mark
+    return Marks(None, usual)
 
 
 def rescale(unit: str, target: str) -> float:
@@ -81,12 +88,11 @@ def rescale(unit: str, target: str) -> float:
 class Numbers:
     """Reads the cells of one signal, batch after batch, and keeps count of those that are bad."""
 
-    def __init__(self, unit: str, mark: str | None, usual: str | None) -> None:
-        """`mark` is the decimal mark if it is certain; `usual` is the rest of the file's."""
+    def __init__(self, unit: str, marks: Marks) -> None:
         self.unit = unit
         self.good = 0
         self.bad: Counter[str] = Counter()
-        self._mark, self._usual = mark, usual
+        self._mark, self._usual = marks
         self._analog = False
         self._castable = True
 
@@ -111,9 +117,8 @@ class Numbers:
         self.bad[text[:40] if known else "other text"] += count
 
     def _see(self, values: Floats) -> None:
-        self._analog = self._analog or bool(
-            (np.abs(values - 0.5) > 0.5).any() or (values % 1 > 0).any()
-        )
+        if not self._analog:
+            self._analog = not ((values == 0) | (values == 1) | np.isnan(values)).all()
 
     def _cast(self, cells: Cells) -> Floats | None:
         if cells.type == pa.string() and (not self._castable or (self._mark or self._usual) == ","):
@@ -139,15 +144,16 @@ class Numbers:
         self._see(numbers)
         for index in np.flatnonzero(np.isnan(numbers)):
             word = texts[index].lower()
-            if word in _SWITCH and not self._analog:  # among readings, "Off" is a status
-                numbers[index] = _SWITCH[word]
+            # Among readings, "Off" is a status.
+            if not self._analog and (switch := re.fullmatch(f"({_ON})|{_OFF}", word)):
+                numbers[index] = bool(switch[1])
             elif word not in MISSING:
                 self.count_bad(texts[index], int(counts[index]))
         values[~plain] = numbers[codes]
         return values
 
     def _in_one_unit(self, found: list[tuple[float, str]], counts: Lines, bare: int) -> Floats:
-        """Where most numbers carry a unit, the first sets it. Elsewhere "404 Error" is no number."""
+        """If most numbers have a unit, the first sets it. Otherwise "404 Error" is no number."""
         if not self.unit and not self.good and (first := next((u for _, u in found if u), "")):
             fits = [bool(unit) and rescale(unit, first) > 0 for _, unit in found]
             if 2 * counts[fits].sum() > bare + counts[[np.isfinite(n) for n, _ in found]].sum():
@@ -184,16 +190,10 @@ def _parse(text: str, mark: str | None, line: int) -> tuple[float, str]:
         )
     else:
         mark = mark or "."
-    whole, _, fraction = digits.partition(mark or "\0")
-    if not re.fullmatch(
-        r"\d*|\d{1,3}(?:[.,' ]\d\d\d?)*[.,' ]\d{3}", whole
-    ) or fraction.strip().count(" "):
+    whole, _, fraction = digits.partition(mark) if mark else (digits, "", "")
+    if not re.fullmatch(_GROUPED, whole) or not (fraction or "0").isdecimal():
         return np.nan, ""
     sign = "-" if found["sign"] in ("-", "(") or found["end"] == "-" else ""
-    try:
-        number = float(
-            f"{sign}0{re.sub(r'[^0-9０-９]', '', whole)}.{fraction}e{found['power'] or 0}"
-        )
-    except ValueError:
-        return np.nan, ""
+    whole = re.sub(r"\D", "", whole)
+    number = float(f"{sign}0{whole}.{fraction}e{found['power'] or 0}")
     return number, found["unit"] or ""

@@ -4,70 +4,78 @@ import re
 from collections.abc import Collection
 
 from cmkit.errors import CmkitError
+from cmkit.files.columns import Column
 from cmkit.files.options import setting
-from cmkit.files.spelling import MISSING, words
+from cmkit.files.spelling import MISSING
 
-_QUALITY = r"(?:opc ?)?(?:quality|qualität|qual|qc|q)(?: ?(?:code|flag|detail|text))?|valid(?:ity)?"
-_STATUS = r"status(?: ?code)?|flags?|questionable"
+QUALITY = (
+    r"(?:.* )?(?:(?:opc ?)?(?:quality|qualität|qual|qc|q)(?: ?(?:code|flag|detail|text))?"
+    r"|valid(?:ity)?|data ?integrity)(?: \d+)?"
+)
+STATUS = r"(?:.* )?(?:status(?: ?code)?|flags?|questionable)(?: \d+)?"
 _GOOD = r"(?i:good.*|ok|okay|valid|gut|normal|g|true|yes)"
 _BAD = (
     r"(?i:(?:bad|uncertain|questionable|doubtful|invalid|stale|schlecht|comm).*|false|no|error"
     r"|.*time ?out|no data)|[ESUD]"
 )
+_OPC_CLASSIC_GOOD = range(192, 256)
 
 
-def is_quality_name(name: str, with_status: bool) -> bool:
-    pattern = f"{_QUALITY}|{_STATUS}" if with_status else _QUALITY
-    return bool(re.fullmatch(rf"(?:.* )?(?:{pattern})(?: \d+)?", words(name)))
-
-
-def speaks_of_quality(name: str, labels: Collection[str]) -> bool:
-    """Whether a column beside other signals is about their values, and not about the machine."""
-    filled = [label for label in labels if label]
-    if any(re.match("(?i)good|bad|uncertain", label) for label in filled):
-        return is_quality_name(name, with_status=True)
-    numbers = {_number(label) for label in filled}
-    coded = (192 in numbers and len(numbers) < 10) or ("valid" in words(name) and numbers <= {0, 1})
-    return coded and is_quality_name(name, with_status=False)
-
-
-def _number(label: str) -> int | None:
+def _code(label: str) -> int | None:
     found = re.fullmatch(r"(-?\d{1,10})(?:[.,]0+)?|0[xX]([\da-fA-F]{1,8})", label)
     return None if not found else int(found[1]) if found[1] else int(found[2], 16)
 
 
 class Quality:
-    def __init__(self, column: int, name: str, labels: Collection[str], good: Collection[str]):
-        """`labels` are the column's values, as far as seen; `good` are those the user vouches for."""
-        self.column, self._name = column, name
+    def __init__(self, column: Column, labels: Collection[str], good: Collection[str]) -> None:
+        """`labels` are the column's values as far as seen; the user vouches for those in `good`."""
+        self.column, self._labels = column, labels
         self._good = {label.casefold() for label in good}
-        self._codes = {code for label in labels if (code := _number(label)) is not None}
+        self._codes = {code for label in labels if (code := _code(label)) is not None}
+        self._named_quality = column.is_called(QUALITY)
+
+    @property
+    def is_about_values(self) -> bool:
+        """Beside other signals, a status may be the machine's, and a quality the product's."""
+        if any(re.match("(?i)good|bad|uncertain", label) for label in self._labels):
+            return self._named_quality or all(map(self._is_known_word, self._labels))
+        if self._good:
+            return self._named_quality or any(map(self.is_good, self._labels))
+        validity = "valid" in self.column.words and self._codes <= {0, 1}
+        return self._named_quality and (validity or (192 in self._codes and len(self._labels) < 10))
+
+    @property
+    def clarity(self) -> tuple[bool, bool, bool]:
+        """To choose among several columns."""
+        return self.is_about_values, "opc" in self.column.words, self._named_quality
 
     def is_good(self, label: str) -> bool:
+        code = _code(label)
         if self._good:
-            codes = {_number(good) for good in self._good} - {None}
-            return label.casefold() in self._good or _number(label) in codes
-        name = words(self._name)
-        if (code := _number(label)) is not None:
-            return self._is_good_code(code, name)
-        if "questionable" in name:
+            return label.casefold() in self._good or code in set(map(_code, self._good)) - {None}
+        if code is not None:
+            return self._is_good_code(code)
+        if "questionable" in self.column.words:
             return label.lower() not in ("true", "yes")
         if label.lower() in MISSING or re.fullmatch(_GOOD, label):
             return True
         # An unknown status may be the machine's, and hiding those rows would hide its faults.
-        return not is_quality_name(name, with_status=False) and not re.fullmatch(_BAD, label)
+        return not self._named_quality and not re.fullmatch(_BAD, label)
 
-    def _is_good_code(self, code: int, name: str) -> bool:
-        if "valid" in name:
+    def _is_known_word(self, label: str) -> bool:
+        return not label or bool(re.fullmatch(f"{_GOOD}|{_BAD}", label))
+
+    def _is_good_code(self, code: int) -> bool:
+        if "valid" in self.column.words:
             return code == 1
-        if 192 in self._codes or "opc" in name:  # OPC Classic
-            return 192 <= code < 256
-        if any(abs(known) >= 1 << 30 for known in self._codes):  # OPC UA
+        if 192 in self._codes or "opc" in self.column.words:
+            return code in _OPC_CLASSIC_GOOD
+        if any(abs(known) >= 1 << 30 for known in self._codes):  # OPC UA's severity bits
             return 0 <= code < 1 << 30
         if self._codes == {code}:
             return True
         seen = ", ".join(map(str, sorted(self._codes | {code})[:6]))
         raise CmkitError(
-            f"the column {self._name!r} holds {seen}, and systems differ on which is good; give "
-            f"{setting('good_quality', 'VALUE')}, or leave the column out with --ignore"
+            f"the column {self.column.name!r} holds {seen}, and systems differ on which is good; "
+            f"give {setting('good_quality', 'VALUE')}, or leave the column out with --ignore"
         )

@@ -12,11 +12,13 @@ from cmkit.contracts.source import Block, Floats, Times
 from cmkit.errors import CmkitError
 from cmkit.files import arrow
 from cmkit.files.clocks import Clock, Moments
+from cmkit.files.columns import Column, columns_of
 from cmkit.files.keys import combine
-from cmkit.files.layout import Group, find_layout
-from cmkit.files.numbers import Numbers, rescale, usual_mark
+from cmkit.files.layout import find_layout
+from cmkit.files.numbers import Numbers, find_marks, rescale
 from cmkit.files.options import ReadOptions, find_zone
 from cmkit.files.sheet import MAX_COLUMNS, Batch, Lines, Sheet, same_name, unknown_name
+from cmkit.files.time_columns import Group
 from cmkit.files.zones import LocalTimes, stated_zone
 
 _UNREADABLE = "rows left out because their time cannot be read"
@@ -25,7 +27,9 @@ _UNREADABLE = "rows left out because their time cannot be read"
 class _Series:
     """The signals that share a run of times, and what reading them must remember."""
 
-    def __init__(self, clock: Clock, zone: tzinfo, signals: dict[int, tuple[str, Numbers]]) -> None:
+    def __init__(
+        self, clock: Clock, zone: tzinfo, signals: dict[Column, tuple[str, Numbers]]
+    ) -> None:
         self.signals = signals
         """By column."""
         self._wrap = clock.wraps_after
@@ -64,10 +68,9 @@ class Reader:
             if name.strip()
         ]
         self._met: list[str] = list(sheet.names)
-        ignored = {index for index, name in enumerate(sheet.names) if self._is_ignored(name)}
-        self.layout = find_layout(sheet, ignored, options)
-        values = [column for group in self.layout.groups for column in group.values]
-        self._usual_mark = options.decimal or usual_mark(sheet, values)
+        columns = columns_of(sheet, find_marks(sheet, options.decimal))
+        wanted = [column for column in columns if not self._is_ignored(column.name)]
+        self.layout = find_layout(sheet, wanted, options)
         self._series: dict[tuple[int, str], _Series] = {}
         self.numbers: dict[str, Numbers] = {}
         """By signal, in order of appearance."""
@@ -88,7 +91,7 @@ class Reader:
         for index, group in enumerate(self.layout.groups):
             moments = group.clock.read(batch)
             self.rows += int(moments.known.sum())
-            if group.values and not moments.known.all():
+            if group.columns and not moments.known.all():
                 self._count_unreadable(batch.select(~moments.known), group)
             for key, rows in self._split(batch, moments):
                 series = self._series.get((index, key)) or self._add_series(index, key)
@@ -113,7 +116,7 @@ class Reader:
 
     def _zone_name(self) -> str:
         sheet, clock = self.sheet, self.layout.groups[0].clock
-        name = " ".join(f"{sheet.names[c]} {sheet.units[c]}" for c in clock.columns)
+        name = " ".join(f"{c.name} {c.unit}" for c in clock.columns)
         stated = stated_zone(name, sheet.title)
         if clock.columns and clock.read(sheet.sample).local.any():
             given = self._options.timezone
@@ -125,15 +128,15 @@ class Reader:
         """WinCC logs its own starts and stops under tags such as $RT_OFF$."""
         if not self.layout.keys:
             return batch
-        tags = batch.columns[self.layout.keys[0]].cast(pa.string())
+        tags = batch.columns[self.layout.keys[0].index].cast(pa.string())
         markers = arrow.matches(tags, r"\$\w+\$")
         return batch.select(~markers) if markers.any() else batch
 
     def _count_unreadable(self, batch: Batch, group: Group) -> None:
         """Rows without a time count only if they hold numbers."""
-        cells = arrow.join([batch.columns[column] for column in group.values], " ")
+        cells = arrow.join([batch.columns[column.index] for column in group.columns], " ")
         if len(lost := np.flatnonzero(arrow.matches(cells, r"(?s).*\d.*"))):
-            texts = [batch.columns[column] for column in group.clock.columns]
+            texts = [batch.columns[column.index] for column in group.clock.columns]
             example = arrow.join(texts, " ")[lost[0]].as_py() if texts else ""
             self.sheet.account.lose(_UNREADABLE, batch.lines[lost], example)
 
@@ -145,7 +148,7 @@ class Reader:
         if not self.layout.keys:
             yield "", rows
             return
-        found = [arrow.distinct(batch.columns[column]) for column in self.layout.keys]
+        found = [arrow.distinct(batch.columns[column.index]) for column in self.layout.keys]
         series = combine([_merged(texts)[codes[rows]] for texts, codes in found], len(rows))
         order = np.argsort(series, kind="stable")
         for own in np.split(rows[order], np.flatnonzero(np.diff(series[order])) + 1):
@@ -157,30 +160,30 @@ class Reader:
                 self.sheet.account.count("rows left out because they have no tag", batch.lines[own])
 
     def _add_series(self, index: int, key: str) -> _Series:
-        sheet, group = self.sheet, self.layout.groups[index]
+        group = self.layout.groups[index]
         signals = {}
-        for column in group.values:
-            name = sheet.names[column]
+        for column in group.columns:
+            name = column.name
             if key:
-                name = key if len(group.values) == 1 else f"{key}/{name}"
+                name = key if len(group.columns) == 1 else f"{key}/{name}"
             self._met += [key, name] if key else []
             if not self._is_ignored(name) and not self._is_ignored(key):
-                numbers = Numbers(sheet.units[column], self._options.decimal, self._usual_mark)
+                numbers = Numbers(column.unit, column.marks)
                 signals[column] = name, self.numbers.setdefault(name, numbers)
         if len(self.numbers) > MAX_COLUMNS:
             raise CmkitError(f"there are more than {MAX_COLUMNS} tags, which is the limit")
         self._series[index, key] = series = _Series(group.clock, self.zone, signals)
         return series
 
-    def _values(self, batch: Batch, column: int, numbers: Numbers) -> Floats:
-        values = numbers.read(batch.columns[column], batch.lines)
+    def _values(self, batch: Batch, column: Column, numbers: Numbers) -> Floats:
+        values = numbers.read(batch.columns[column.index], batch.lines)
         if self.layout.unit is not None:
-            units, codes = arrow.distinct(batch.columns[self.layout.unit])
+            units, codes = arrow.distinct(batch.columns[self.layout.unit.index])
             numbers.unit = numbers.unit or next(filter(None, units), "").strip()
             factors = [rescale(unit.strip(), numbers.unit) for unit in units]
             values = _scaled(values, factors, codes, [f"unit {unit}" for unit in units], numbers)
         if quality := self.layout.quality.get(column):
-            labels, codes = arrow.distinct(batch.columns[quality.column])
+            labels, codes = arrow.distinct(batch.columns[quality.column.index])
             factors = [1.0 if quality.is_good(label.strip()) else np.nan for label in labels]
             values = _scaled(values, factors, codes, [f"quality {x}" for x in labels], numbers)
         return values

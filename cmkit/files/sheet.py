@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from cmkit.errors import CmkitError, suggestion
@@ -91,23 +90,6 @@ class Sheet(ABC):
             return batch
         raise CmkitError("there are no rows of data")
 
-    @cached_property
-    def kinds(self) -> list[spelling.Kind]:
-        """What each column mostly holds, to judge by the sample."""
-        return [_kind(cells) for cells in self.sample.columns]
-
-    def examples(self, column: int) -> list[str]:
-        return _examples(self.sample.columns[column])
-
-    def column(self, name: str) -> int:
-        for index, known in enumerate(self.names):
-            if same_name(name, known):
-                return index
-        raise CmkitError(unknown_name(name, self.names))
-
-    def quote(self, columns: Iterable[int], between: str = ", ") -> str:
-        return between.join(repr(self.names[column]) for column in columns)
-
 
 def same_name(one: str, other: str) -> bool:
     return one.strip().casefold() == other.casefold()
@@ -125,18 +107,3 @@ def _unique(names: Sequence[str]) -> list[str]:
             name = f"{name} ({place})"
         unique[name] = None
     return list(unique)
-
-
-def _examples(cells: Cells) -> list[str]:
-    filled = cells.drop_null()
-    spread = arrow.select(filled, np.arange(0, len(filled), len(filled) // 24 + 1))
-    return [" ".join(text.split()) for text in spread.cast(pa.string()).to_pylist()]
-
-
-def _kind(cells: Cells) -> spelling.Kind:
-    if pa.types.is_temporal(cells.type) and not pa.types.is_duration(cells.type):
-        return "time"
-    if not pa.types.is_string(cells.type):
-        return "number"
-    found = Counter(filter(None, map(spelling.kind, _examples(cells))))
-    return found.most_common(1)[0][0] if found else ""

@@ -14,6 +14,7 @@ class TableSource(Source):
     """A subclass opens a table and hands it to `play`."""
 
     live = False
+    fixed_tags = True
 
     def play(self, table: Table) -> None:
         """Start at `context.since`, with the tags that the assets want."""

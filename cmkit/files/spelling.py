@@ -19,17 +19,24 @@ _DATES = (
 )
 _COLON_CLOCK = r"\d{1,4}:\d\d?(?::\d\d?)?"
 _ANY_CLOCK = rf"{_COLON_CLOCK}|\d\d?\.\d\d(?:\.\d\d)?|\d\d[-_]\d\d[-_]\d\d|\d{{6}}|\d{{4}}|\d\d?"
-_AFTER_CLOCK = r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp]\.? ?[Mm]\.?)?"
+_AFTER_CLOCK = r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp]\.? ?[Mm]\.?|[ap])?"
 _ZONE = r" ?(?P<zone>(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?|[A-Z]{1,5}|z)?(?: ?[\[(].*| [A-Z]{3,5})?"
 STAMP = (
     rf"(?:[A-Za-z]{{2,10}}\.?,? )??(?P<date>{'|'.join(_DATES)})"
     rf"(?:(?:[Tt_:@-]|,? (?:at |- |@ )?|,)(?P<clock>{_ANY_CLOCK}){_AFTER_CLOCK}{_ZONE})?"
 )
-TIME_OF_DAY = rf"(?P<date>)(?P<clock>{_COLON_CLOCK}){_AFTER_CLOCK}{_ZONE}"
-YEAR_LAST = r"^(?:\w{3} )?(\w{3}) +(\d\d?) (\d\d?:.*) (\d{4})$"
-"""As C and Java print it: Tue Mar 05 06:00:00 CET 2026."""
+TIME_OF_DAY = rf"(?P<date>\d{{1,4}} days?,? )?(?P<clock>{_COLON_CLOCK}){_AFTER_CLOCK}{_ZONE}"
+REWRITES = (
+    (r"^['#]+|['#]+$", ""),
+    (r"^(\d{8})(\d\d|\d{4}|\d{6})(\.\d+)?$", r"\1 \2\3"),
+    (r"^(\S+) 00:00:00(?:\.0+)? (\d)", r"\1 \2"),  # a date column that was saved with a time
+    (r"^(?:\w{3} )?(\w{3}) (\d\d?) (\d\d?:.*) (\d{4})$", r"\2 \1 \4 \3"),  # as C and Java print
+    (r"^(\d\d?:[\d:.]+(?: [AP]M)?),? (\d+[-/.]\w+[-/.]\d+)$", r"\2 \1"),
+    (r"(?:上午|午前|오전) ?([\d:.]+)$", r"\1 AM"),
+    (r"(?:下午|午後|오후) ?([\d:.]+)$", r"\1 PM"),
+)
+"""Bring other spellings of a time to one that `STAMP` matches."""
 
-_TIME = re.compile(f"(?:{STAMP})|(?:{re.sub(r'[?]P<[a-z]+>', '?:', TIME_OF_DAY)})|{YEAR_LAST}")
 _NUMBER = re.compile(r"[-+\u2212(]?(?:\d+(?:[.,' ]\d{3})*[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?[-)]?")
 
 _UNIT_ATOM = (
@@ -46,7 +53,7 @@ _TIME_WORDS = re.compile(
     r"\b(?:\w*time|time\w*|date|\w*stamp|epoch|elapsed|unix|utc|\w*zeit|zeitstempel|datum|fecha"
     r"|hora|tiempo|temps|tempo|heure|tijd|tid|czas|seconds?|secs?|millis|x value|время|时间|時刻)\b"
 )
-_TIME_NAME = re.compile(r"(?:event |sample |source )?(?:date|time|date ?time|t(?:ime)? ?stamp|ts)")
+_TIME_NAME = re.compile(r"(?:event |sample |source )?(?:date|time|date ?time|t(?:ime)? ?stamp)")
 
 
 def kind(cell: str) -> Kind:
@@ -55,7 +62,13 @@ def kind(cell: str) -> Kind:
         return ""
     if len(text) > 80:
         return "text"
-    return "number" if _NUMBER.fullmatch(text) else "time" if _TIME.fullmatch(text) else "text"
+    number = _NUMBER.match(text)
+    unit = text[number.end() :].strip() if number else "?"
+    if not unit or (not unit[0].isdigit() and _UNIT.fullmatch(unit)):
+        return "number"
+    for pattern, replacement in REWRITES if ":" in text else ():
+        text = re.sub(pattern, replacement, text)
+    return "time" if re.fullmatch(STAMP, text) or re.fullmatch(TIME_OF_DAY, text) else "text"
 
 
 def words(name: str) -> str:
@@ -66,12 +79,12 @@ def words(name: str) -> str:
 
 def is_time_name(name: str) -> bool:
     """Nothing but a time is called so."""
-    return name != "Ts" and bool(_TIME_NAME.fullmatch(words(name)))
+    return bool(_TIME_NAME.fullmatch(words(name)))
 
 
 def suggests_time(name: str) -> bool:
     """A time may be called so, and so may a signal such as "cycle time"."""
-    short = re.match(r"(?:t|ts|ms)(?:$|[\W_])|T ?[\[(]m?s[\])]", name)
+    short = re.match(r"(?:t|ts|TS|ms|clock)(?:$|[\W_])|T ?[\[(]m?s[\])]", name)
     return bool(short or is_time_name(name) or _TIME_WORDS.search(words(name)))
 
 

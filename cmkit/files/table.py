@@ -58,7 +58,8 @@ class Table:
         self.units = {name: found[name].unit for name in self.signals if found[name].unit}
         self.bad = {name: dict(n.bad.most_common()) for name, n in found.items() if n.bad}
         if not self.signals:
-            raise CmkitError("no column holds numbers, besides the time")
+            how = "; ".join(sheet.account.notes)
+            raise CmkitError(f"no column holds numbers, besides the time ({how})")
         self._put_in_order(sheet)
         self._tell(sheet, [name for name in found if name not in set(self.signals)])
 

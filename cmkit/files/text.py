@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -29,6 +30,7 @@ from cmkit.files.sheet import MAX_COLUMNS, Batch, Sheet
 CHUNK = 1 << 20
 MAX_LINE = 1 << 20
 _HEAD_LINES = 1000
+_WRAPPED = re.compile(r'^"((?:[^"\n]|"")*+)"[,;]*$', re.MULTILINE)
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
@@ -79,10 +81,9 @@ class _Chunks:
 def _end_of_last_row(text: str) -> int:
     """After the last line end, unless that one is inside quotes that opened shortly before."""
     end = text.rfind("\n") + 1
-    if '"' in text and text.count('"', 0, end) % 2:
-        if found := OPEN_QUOTE.search(text, max(0, end - 2000), end):
-            return text.rfind("\n", 0, found.start()) + 1
-    return end
+    odd = '"' in text and text.count('"', 0, end) % 2
+    found = odd and OPEN_QUOTE.search(text, max(0, end - 2000), end)
+    return text.rfind("\n", 0, found.start() + 1) + 1 if found else end
 
 
 def _without_marks(text: str) -> str:
@@ -91,6 +92,11 @@ def _without_marks(text: str) -> str:
         if mark in text:  # much faster than a replacement that finds nothing
             text = text.replace(mark, "")
     return text
+
+
+def _unwrap(text: str) -> str:
+    """A spreadsheet that did not know the separator saves each line as one quoted cell."""
+    return _WRAPPED.sub(lambda found: found[1].replace('""', '"'), text)
 
 
 class TextSheet(Sheet):
@@ -104,6 +110,9 @@ class TextSheet(Sheet):
         lines = text.split("\n", _HEAD_LINES)[:-1]
         if not text.strip():
             raise CmkitError("there are no rows of data: the file is empty")
+        self._wrapped = all(_WRAPPED.fullmatch(line) for line in lines if line.strip(",;"))
+        if self._wrapped:
+            lines = [_unwrap(line) for line in lines]
         self.separator = find_separator(lines)
         if max(line.count(self.separator) for line in lines) > 10 * MAX_COLUMNS:
             raise CmkitError(f"there are too many columns; the limit is {MAX_COLUMNS}")
@@ -130,6 +139,7 @@ class TextSheet(Sheet):
             if (above := self._header.start - self._line) > 0:
                 *skipped, text = text.split("\n", above)
                 self._line += len(skipped)
+            text = _unwrap(text) if self._wrapped else text
             first, count = self._line + 1, text.count("\n")
             self._line += count
             self.done = min(1.0, self._file.tell() / max(1, self._size))

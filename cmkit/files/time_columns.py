@@ -2,282 +2,225 @@
 
 import re
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from cmkit.contracts.source import Floats
 from cmkit.errors import CmkitError
-from cmkit.files import arrow, spelling
-from cmkit.files.clocks import Clock, CountingClock, NumberClock, Scale, TextClock, TypedClock
-from cmkit.files.dates import DAY, DateEvidence, day_number
-from cmkit.files.numbers import Numbers
+from cmkit.files import spelling
+from cmkit.files.clocks import Clock, CountingClock, NumberClock, TextClock, TypedClock
+from cmkit.files.columns import Column, called, named, of_kind, quote, without
+from cmkit.files.date_order import DateEvidence, stated_order
+from cmkit.files.dates import DAY, day_number
 from cmkit.files.options import DateOrder, ReadOptions, setting
+from cmkit.files.scales import TICKS, UNIT_WORDS, day_of, epoch, find_scale
 from cmkit.files.sheet import Sheet
-from cmkit.times import SECOND
+from cmkit.files.zones import stated_offset
 
-_TICKS = {"ns": 1, "us": 1000, "ms": 10**6, "s": SECOND, "min": 60 * SECOND, "h": 3600 * SECOND}
-_TICKS["d"] = DAY
-_UNIT_WORDS = {
-    "ns": "ns|nano(?:s|seconds?)",
-    "us": "[uµμ]s|usec|micro(?:s|seconds?)",
-    "ms": "ms|msecs?|milli(?:s|tm|seconds?)?",
-    "s": "s|secs?|seconds?|sekunden?",
-    "min": "mins?|minutes?",
-    "h": "h|hrs?|hours?|stunden?",
-    "d": "d|days?",
-}
-_SERIAL = Scale(DAY, 25569, True, "a spreadsheet's serial days")
-_SERIAL_RANGE = 29221, 69807  # the years 1980 to 2090
-_EPOCH_RANGE = 6.3e8, 3.2e9  # 1990 to 2071, in seconds
-_LABVIEW = Scale(SECOND, 2082844800, False, "seconds since 1904, as LabVIEW counts")
-_COMPACT = (
-    r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:(?:[01]\d|2[0-3])(?:[0-5]\d){0,2})?"
-)
+_COMPACT_CLOCK = r"(?:[01]\d|2[0-3])(?:[0-5]\d){0,2}"
+_COMPACT = rf"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:{_COMPACT_CLOCK})?"
+_DOTTED_CLOCK = r"(?:[01]?\d|2[0-3])(?:\.[0-5]\d){1,2}"
+
+
+class Form(IntEnum):
+    """Of a time, the best first."""
+
+    DATED = 0
+    NUMBER = 1
+    UNDATED = 2
 
 
 class Choice(NamedTuple):
-    """Columns that together give a time. Lower ranks are better."""
+    """Columns that together give a time."""
 
-    rank: int
-    columns: tuple[int, ...]
+    form: Form
+    columns: list[Column]
+
+    @property
+    def start(self) -> int:
+        return min(column.index for column in self.columns)
 
 
-_DATED, _NUMBER, _UNDATED = range(3)
+class Group(NamedTuple):
+    """Columns that share a clock."""
+
+    clock: Clock
+    columns: list[Column]
 
 
 class TimeColumns:
-    def __init__(self, sheet: Sheet, free: list[int], options: ReadOptions) -> None:
-        """`free` are the columns that the user has not left out."""
-        self._sheet, self._free, self._options = sheet, free, options
-        self._named = sheet.column(options.time_column) if options.time_column else None
+    def __init__(self, sheet: Sheet, columns: list[Column], options: ReadOptions) -> None:
+        self._sheet, self._columns, self._options = sheet, columns, options
+        self._named = named(options.time_column, columns)
+        self._after = {column.index - 1: column for column in columns}
         self._choices = list(self._find())
-        self.all = {column for choice in self._choices for column in choice.columns}
-        """Every column that holds a time, used or not."""
 
-    def clocks(self) -> list[Clock]:
-        """One clock, or one for each signal where each has a time column of its own."""
+    def groups(self) -> list[Group]:
+        """The columns that hold no time: in one group, unless each has a time of its own."""
+        rest = without(self._columns, *(c for choice in self._choices for c in choice.columns))
         if self._options.rate:
-            return [CountingClock(self._options.rate)]
-        choices = [c for c in self._choices if self._named in (None, *c.columns)]
+            return [Group(CountingClock(self._options.rate), rest)]
+        choices = [c for c in self._choices if set(self._named) <= set(c.columns)]
         if not choices:
             raise CmkitError(
-                f"none of the columns {self._sheet.quote(self._free[:8])} holds times; give "
+                f"none of the columns {quote(self._columns[:8])} holds times; give "
                 f"{setting('rate', 'HZ')} or {setting('time_column', 'COLUMN')}"
             )
         best = min(choices, key=self._demerit)
-        rivals = sorted((c for c in choices if c.rank == best.rank), key=lambda c: c.columns)
-        return [self._clock(c) for c in (rivals if self._take_turns(rivals) else [best])]
+        rivals = sorted((c for c in choices if c.form == best.form), key=lambda c: c.start)
+        shares = _repeating_shares(rivals, rest)
+        pairs = zip(rivals, shares, strict=True) if shares else [(best, rest)]
+        clocks = [(self._clock(choice), share) for choice, share in pairs]
+        return [Group(clock, without(share, *clock.columns)) for clock, share in clocks]
 
     def _find(self) -> Iterator[Choice]:
-        sheet = self._sheet
-        dates = [column for column in self._free if self._holds_dates(column)]
-        times = [c for c in self._free if sheet.kinds[c] == "time" and c not in dates]
+        dates = list(filter(self._holds_dates, self._columns))
+        undated = without(of_kind("time", self._columns), *dates)
+        taken: list[Column] = []
         for column in dates:
-            partner = min(times, key=lambda other: abs(other - column - 0.1), default=None)
-            if partner is not None and self._is_at_midnight(column):
-                times.remove(partner)
-                yield Choice(_DATED, (column, *self._with_half(partner)))
-            else:
-                yield Choice(_DATED, (column,))
-        parts = [self._called(name) for name in ("year|yyyy|yr", "month|mo", "day|dd")]
+            if column not in taken:
+                columns = self._with_suffix([column, *self._time_beside(column, undated)])
+                taken += columns
+                yield Choice(Form.DATED, columns)
+        parts = [called(name, self._columns) for name in ("year|yyyy|yr", "month|mo", "day|dd")]
         if not dates and all(parts):
-            yield Choice(_DATED, tuple(part[0] for part in parts))
-        yield from (Choice(_UNDATED, self._with_half(column)) for column in times)
-        for column in self._free:
-            if (
-                column not in dates
-                and sheet.kinds[column] == "number"
-                and self._counts_time(column)
-            ):
-                yield Choice(_NUMBER, (column,))
+            yield Choice(Form.DATED, [part[0] for part in parts])
+        for column in without(undated, *taken):
+            yield Choice(Form.UNDATED, self._with_suffix([column]))
+        for column in filter(self._counts_time, without(self._columns, *taken, *undated)):
+            yield Choice(Form.NUMBER, [column])
 
-    def _called(self, pattern: str) -> list[int]:
-        names = self._sheet.names
-        found = (c for c in self._free if re.fullmatch(pattern, spelling.words(names[c])))
-        return [column for column in found if self._sheet.kinds[column] == "number"]
+    def _holds_dates(self, column: Column) -> bool:
+        if column.kind == "time":
+            undated = [text for text in column.examples if re.fullmatch(spelling.TIME_OF_DAY, text)]
+            return 2 * len(undated) <= len(column.examples)
+        likely = spelling.suggests_time(column.name) or column.index == 0 or column in self._named
+        return likely and not self._options.time_unit and column.all_match(_COMPACT)
 
-    def _holds_dates(self, column: int) -> bool:
-        sheet = self._sheet
-        if sheet.kinds[column] == "time":
-            examples = sheet.examples(column)
-            undated = [text for text in examples if re.fullmatch(spelling.TIME_OF_DAY, text)]
-            return 2 * len(undated) <= len(examples)
-        named = spelling.suggests_time(sheet.names[column]) or column in (0, self._named)
-        if sheet.kinds[column] != "number" or not named or self._options.time_unit:
-            return False
-        return all(re.fullmatch(_COMPACT, text) for text in sheet.examples(column) or [""])
+    def _time_beside(self, date: Column, undated: list[Column]) -> list[Column]:
+        """The column with the time of day, for a column that has only dates."""
+        if not _is_at_midnight(date):
+            return []
+        if undated:
+            return [min(undated, key=lambda other: abs(other.index - date.index - 0.1))]
+        after = self._after.get(date.index)
+        if not after or not spelling.suggests_time(after.name) or "dat" in after.words:
+            return []
+        return [after] if after.all_match(rf"{_DOTTED_CLOCK}|(?=\d{{4}}){_COMPACT_CLOCK}") else []
 
-    def _is_at_midnight(self, column: int) -> bool:
-        clocks = (re.search(r"(\d\d?:\d\d\S*)", text) for text in self._sheet.examples(column))
-        return all(not clock or not clock[1].strip("0:.") for clock in clocks)
+    def _with_suffix(self, columns: list[Column]) -> list[Column]:
+        """The columns, and the next if that one says AM or PM, or names the zone."""
+        after = self._after.get(columns[-1].index)
+        if not after or not after.examples:
+            return columns
+        offsets = map(stated_offset, after.examples)
+        is_zone = after.is_called(r"tz\b.*|(?:time ?)?zone|utc offset") and None not in offsets
+        return [*columns, after] if is_zone or after.all_match("[AP]M") else columns
 
-    def _with_half(self, column: int) -> tuple[int, ...]:
-        """The column, and the next if that one says AM or PM."""
-        after = self._sheet.examples(column + 1) if column + 1 in self._free else []
-        halves = after and {text.upper() for text in after} <= {"AM", "PM"}
-        return (column, column + 1) if halves else (column,)
-
-    def _values(self, column: int) -> Floats:
-        sample = self._sheet.sample
-        values = self._numbers().read(sample.columns[column], sample.lines)
-        return values[~np.isnan(values)]
-
-    def _numbers(self) -> Numbers:
-        usual = "." if self._sheet.separator == "," else ","
-        return Numbers("", self._options.decimal, usual if self._sheet.separator == ";" else None)
-
-    def _counts_time(self, column: int) -> bool:
-        name = self._sheet.names[column]
-        if column == self._named or pa.types.is_duration(self._sheet.sample.columns[column].type):
+    def _counts_time(self, column: Column) -> bool:
+        if column in self._named or pa.types.is_duration(column.cells.type):
             return True
-        if not (named := spelling.suggests_time(name)) and column != 0:
+        likely = spelling.suggests_time(column.name)
+        if column.kind != "number" or not (likely or column.index == 0) or not len(column.values):
             return False
-        values = self._values(column)
-        if not len(values):
-            return False
-        steps = np.diff(values)
-        onward = steps.any() and min((steps < 0).sum(), (steps > 0).sum()) <= 0.05 * len(steps)
-        if _epoch(float(np.median(values))):
-            return bool(named or onward)
-        return spelling.is_time_name(name) or bool(named and onward)
+        steps = np.diff(column.values)
+        turns = min((steps < 0).sum(), (steps > 0).sum())
+        moves = np.count_nonzero(steps) >= min(10, len(column.values) / 4)
+        onward = bool(moves and turns <= len(steps) / 20)
+        if epoch(float(np.median(column.values))):
+            return likely or onward
+        return spelling.is_time_name(column.name) or (likely and onward)
 
-    def _demerit(self, choice: Choice) -> tuple[bool, int, bool, bool, int]:
-        sheet, first = self._sheet, choice.columns[0]
-        different = max(len(sheet.sample.columns[c].unique()) for c in choice.columns)
-        stands_still = different == 1 and len(sheet.sample.lines) > 1 and not self._addends(choice)
-        in_utc = "utc" in sheet.names[first].lower()
-        named = spelling.is_time_name(sheet.names[first])
-        return stands_still, choice.rank, not in_utc, not named, -different
-
-    def _take_turns(self, choices: list[Choice]) -> bool:
-        """Whether each time is followed by as many columns of its own."""
-        starts = [min(choice.columns) for choice in choices]
-        ends = [*starts[1:], max(self._free) + 1]
-        kinds = self._sheet.kinds
-        counts = {
-            sum(kinds[c] == "number" and c not in self.all for c in range(start, end))
-            for start, end in zip(starts, ends, strict=True)
-        }
-        alike = len({end - start for start, end in zip(starts[:-1], ends, strict=False)}) == 1
+    def _demerit(self, choice: Choice) -> tuple[bool, Form, bool, bool, int]:
+        first = choice.columns[0]
+        different = max(len(c.cells.unique()) for c in (*choice.columns, *self._addends(choice)))
+        stands_still = different == 1 < len(first.cells)
+        in_utc = "utc" in first.name.lower()
         return (
-            len(choices) > 1
-            and alike
-            and starts[0] <= 1
-            and min(counts) >= (len(choices) < 3)
-            and max(counts) > 0
+            stands_still,
+            choice.form,
+            not in_utc,
+            not spelling.is_time_name(first.name),
+            -different,
         )
 
-    def _addends(self, choice: Choice) -> dict[int, int]:
-        """Columns of hours to go with a date, and of milliseconds to go with a time."""
-        units = ["ms"]
-        if all(map(self._is_at_midnight, choice.columns)):
-            units = ["h", "min", "s", "ms"]
-        found = {}
-        for unit in units:
-            for column in self._called(f"(?:time )?(?:{_UNIT_WORDS[unit]})")[:1]:
-                values = self._values(column)
-                if len(self._sheet.names[column]) > 1 and ((values >= 0) & (values < 1000)).all():
-                    found[column] = _TICKS[unit]
-        return found
+    def _addends(self, choice: Choice) -> dict[Column, int]:
+        """Columns such as hours to go with a date, each with the nanoseconds in its 1."""
+
+        def counting(unit: str, most: float, name: str = "") -> dict[Column, int]:
+            pattern = name or f"(?=..)(?:time )?(?:{UNIT_WORDS[unit]})"
+            numbers = of_kind("number", called(pattern, without(self._columns, *choice.columns)))
+            fitting = [c for c in numbers if ((c.values >= 0) & (c.values <= most)).all()]
+            return dict.fromkeys(fitting[:1], TICKS[unit])
+
+        if choice.form == Form.NUMBER:
+            return {}
+        dates = choice.columns[0].cells
+        # With one row a day, "hours" and "min" are signals.
+        if not all(map(_is_at_midnight, choice.columns)) or len(dates.unique()) == len(dates):
+            return counting("ms", 999.999)
+        if hours := counting("h", 24):
+            return hours | counting("min", 59) | counting("s", 60) | counting("ms", 999.999)
+        return counting("d", 1, "time") or counting("s", DAY / TICKS["s"])
 
     def _clock(self, choice: Choice) -> Clock:
-        sheet, first = self._sheet, choice.columns[0]
-        stored = sheet.sample.columns[first].type
-        addends = {} if choice.rank == _NUMBER else self._addends(choice)
-        self.all |= set(addends)
-        typed = pa.types.is_timestamp(stored) or pa.types.is_duration(stored)
-        if typed and len(choice.columns) == 1 and not addends:
+        first, addends = choice.columns[0], self._addends(choice)
+        if pa.types.is_temporal(first.cells.type) and len(choice.columns) == 1 and not addends:
             return TypedClock(first)
-        if choice.rank == _NUMBER:
-            return self._number_clock(first)
-        glue = "-" if sheet.kinds[choice.columns[-1]] == "number" else " "
-        zoned = self._options.timezone is not None
-        clock = TextClock(choice.columns, glue, choice.rank == _DATED, addends, zoned)
-        if choice.rank == _DATED:
+        if choice.form == Form.NUMBER:
+            return NumberClock(
+                first, find_scale(first, self._options.time_unit, self._sheet.account)
+            )
+        wraps_after = 0
+        if choice.form == Form.UNDATED:
+            wraps_after = TICKS["h"] if first.all_match(r"\d\d:\d\d[.,]\d+") else DAY
+        clock = TextClock(choice.columns, addends, wraps_after, self._options.timezone is not None)
+        if choice.form == Form.DATED:
             clock.order = self._options.date_order or self._date_order(clock)
-        elif all(re.fullmatch(r"\d\d:\d\d[.,]\d+", text) for text in sheet.examples(first)):
-            clock.wraps_after = _TICKS["h"]
         return clock
 
     def _date_order(self, clock: TextClock) -> DateOrder | None:
-        sheet = self._sheet
-        examples = sheet.examples(clock.columns[0])
+        examples = clock.columns[0].examples
         if not any(re.search(rf"(?<![\d:]){spelling.NUMERIC_DATE}", text) for text in examples):
             return None
-        hint = re.search(r"(?i)\b(dd?|mm?|yy)[-/.](dd?|mm?)[-/.](yy|dd|jj)", sheet.title)
-        stated: dict[str, DateOrder] = {"d": "dmy", "m": "mdy", "y": "ymd"}
         evidence = DateEvidence()
-        for batch in sheet.batches():
+        for batch in self._sheet.batches():
             evidence.add(clock.stamps(batch), batch.lines)
             if len(evidence.possible()) == 1:
                 break
-        if hint and stated[hint[1][0].lower()] in evidence.possible():
-            return stated[hint[1][0].lower()]
-        order, doubt = evidence.settle(self._first_day(clock))
+        if (stated := stated_order(self._sheet.title)) in evidence.possible():
+            return stated
+        order, doubt = evidence.settle(self._first_day())
         if doubt:
-            sheet.account.warn(f"{doubt}; if not, give {setting('date_order', 'ORDER')}")
+            self._sheet.account.warn(f"{doubt}; see {setting('date_order', 'ORDER')}")
         return order
 
-    def _first_day(self, clock: Clock) -> int | None:
+    def _first_day(self) -> int | None:
         """The first date, where another column gives it beyond doubt."""
-        for rank, (column, *_) in self._choices:
-            if rank == _DATED and column not in clock.columns:
-                if found := re.match(r"\d{4}-\d\d-\d\d", [*self._sheet.examples(column), ""][0]):
-                    return day_number(found[0], "ymd")
-            elif rank == _NUMBER and len(values := self._values(column)):
-                if scale := _epoch(values[0]):
-                    return int((values[0] - scale.zero) * scale.tick // DAY)
-                for serial in (values[0], values[0] / 1e6):  # WinCC counts millionths of a day
-                    if _SERIAL_RANGE[0] < serial < _SERIAL_RANGE[1]:
-                        return int(serial) - _SERIAL.zero
+        for form, (column, *_) in self._choices:
+            if form == Form.NUMBER and len(column.values) and (day := day_of(column.values[0])):
+                return day
+            if form == Form.DATED and column.all_match(r"\d{4}-\d\d-\d\d.*"):
+                return day_number(column.examples[0][:10], "ymd")
         return None
 
-    def _number_clock(self, column: int) -> Clock:
-        values = self._values(column)
-        if not len(values):
-            raise CmkitError(f"the column {self._sheet.quote([column])} holds no times")
-        scale = self._scale(column, values)
-        # A float keeps 15 digits, and a spreadsheet keeps milliseconds.
-        blur = float(np.abs(values).max()) * scale.tick * 2.3e-16
-        grain = int(10 ** np.ceil(np.log10(min(max(blur, 1), 1e6))))
-        if scale is _SERIAL:
-            decimals = max(
-                len(text.replace(",", ".").partition(".")[2])
-                for text in self._sheet.examples(column)
-            )
-            grain = 10**6 if decimals > 8 else SECOND
-        return NumberClock(column, scale, self._numbers(), grain)
 
-    def _scale(self, column: int, values: Floats) -> Scale:
-        sheet, typical = self._sheet, float(np.median(values))
-        label = " ".join(re.findall(r"[^\W_]+", f"{sheet.names[column]} {sheet.units[column]}"))
-        label = f"{label} {spelling.words(sheet.names[column])}".lower()
-        named = (unit for unit, word in _UNIT_WORDS.items() if re.search(rf"\b(?:{word})\b", label))
-        unit = self._options.time_unit or next(named, None)
-        serial = _SERIAL_RANGE[0] < values.min() and values.max() < _SERIAL_RANGE[1]
-        if unit == "excel" or (serial and unit in (None, "d") and not self._options.time_unit):
-            # Times of day are odd fractions of a day, while elapsed seconds are round.
-            odd = (np.abs(values * 1e4 - np.rint(values * 1e4)) > 1e-3).any()
-            if unit or "dat" in label or (odd and (np.abs(np.diff(values)) < 1).all()):
-                return _SERIAL
-            raise CmkitError(
-                f"line {sheet.sample.lines[0]}: the time {values[0]:g} may be seconds or a "
-                f"spreadsheet's date; give {setting('time_unit', 's or --time-unit excel')}"
-            )
-        if not self._options.time_unit and (scale := _epoch(typical)):
-            if unit is None or _TICKS[unit] == scale.tick or values.min() > 1e11:
-                return scale
-        if unit is None:
-            flag = setting("time_unit", "UNIT")
-            sheet.account.warn(f"{sheet.quote([column])} was read as seconds; if not, give {flag}")
-        return Scale(_TICKS[unit or "s"], 0, False, f"{unit or 's'} from 1970 on")
+def _is_at_midnight(column: Column) -> bool:
+    return column.all_match(r"\d{1,8}|[^:]*\D[^:]*|.*\b0?0:00[0:.]*|.* 12:00[0:]* AM")
 
 
-def _epoch(number: float) -> Scale | None:
-    """The count since a well-known date that puts the number in our time."""
-    for unit in ("s", "ms", "us", "ns"):
-        if _EPOCH_RANGE[0] < number * _TICKS[unit] / SECOND < _EPOCH_RANGE[1]:
-            return Scale(_TICKS[unit], 0, False, f"{unit} since 1970")
-    return _LABVIEW if _EPOCH_RANGE[1] <= number < 4.3e9 else None
+def _repeating_shares(times: list[Choice], rest: list[Column]) -> list[list[Column]]:
+    """Each time's own columns, where the pattern repeats as in time, value, time, value."""
+    starts = [choice.start for choice in times]
+    rest = [column for column in rest if column.kind or not column.is_called(r"column \d+")]
+    if len(set(np.diff(starts))) != 1 or not rest:
+        return []
+    width = starts[1] - starts[0]
+    end = max(rest[-1].index, *(column.index for column in times[-1].columns)) + 1
+    ahead = min(starts[0], max(0, starts[-1] + width - end))  # values that precede their time
+    shares = [[c for c in rest if 0 <= c.index - start + ahead < width] for start in starts]
+    alike = len(set(map(len, shares))) == 1 and shares[0] and not shares[0][0].is_counter
+    outside = without(rest, *(column for share in shares for column in share))
+    return shares if alike and all(column.is_counter for column in outside) else []
