@@ -128,18 +128,14 @@ def main(folder, seed):
         with Box(folder, config(broker, server)) as box:
             box.until("SELECT 1 FROM asset_status")
             time.sleep(1)
-            memory = {
-                day: megabytes(box.process.pid, "VmRSS")
-                for day in play(broker, server, pumps, faults)
-            }
+            pid = box.process.pid
+            memory = {day: megabytes(pid, "VmRSS") for day in play(broker, server, pumps, faults)}
             time.sleep(10)
             print(machine())
             print(
                 "memory:", ", ".join(f"day {day} {memory[day]:.0f} MB" for day in range(5, 31, 5))
             )
-            print(
-                f"peak: {megabytes(box.process.pid):.0f} MB; CPU: {cpu_seconds(box.process.pid):.0f} s"
-            )
+            print(f"peak: {megabytes(pid):.0f} MB; CPU: {cpu_seconds(pid):.0f} s")
             assert box.stop() == 0
     grade(box, faults)
     print("\n".join(line for line in box.log.splitlines() if " error: " in line))

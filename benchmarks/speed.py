@@ -189,7 +189,8 @@ def waveforms(folder):
             time.sleep(20)
             load = (cpu_seconds(box.process.pid) - cpu) / (time.time() - wall)
             named = [mode for (mode,) in box.sql("SELECT mode FROM fault_history")]
-            yield f"{state}: {load:.0%} of a core, {megabytes(box.process.pid):.0f} MB; faults {named}"
+            peak = megabytes(box.process.pid)
+            yield f"{state}: {load:.0%} of a core, {peak:.0f} MB; faults {named}"
 
 
 def script(name):

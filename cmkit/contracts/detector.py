@@ -107,7 +107,11 @@ class Detector(Learned, ABC):
 
     folds: ClassVar[int] = 5
     """How many fits may be spent on finding the limit. With 1, the only fit leaves out the last
-    part of the healthy time, and the limit comes from there."""
+    part of the healthy time, and the limit comes from there. With 0, the detector finds its own
+    tolerances on held-out time, and scales its score so that the limit is 1."""
+
+    hysteresis: ClassVar[float] = 0.9
+    """An alarm clears once the score stays below this share of the limit."""
 
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:
         """Choose what the user left open. The host applies the user's stride afterwards."""

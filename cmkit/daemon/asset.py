@@ -50,13 +50,14 @@ class Asset:
         """How many rows have been stored."""
         self.model_file: str | None = None
         self.note = ""
-        self.failed = False
+        self.failure = ""
+        """The latest error of its pipeline or its training, which a finite run exits with."""
         self.dropped: Counter[str] = Counter()
         self._head: list[tuple[Times, Floats]] = []
         self.given_file: str | None = None
         self._refused_file: str | None = None
         self._training: Future[str] | None = None
-        self._score: float | None = None
+        self.score: float | None = None
         self._replaying = False
         self._checkpointed = (0, time.monotonic())
 
@@ -181,7 +182,7 @@ class Asset:
 
     def break_off(self, problem: str) -> None:
         """After an error in the pipeline: go on from here, and never replay what caused it."""
-        self.note, self.failed, self._replaying, self._head = problem, True, False, []
+        self.failure, self.score, self._replaying, self._head = problem, None, False, []
         if self.monitor:
             self.dropped["detector"] += self.monitor.drop_backlog()
             self._ledger.record(self.monitor.episodes.take_changes())
@@ -205,7 +206,7 @@ class Asset:
 
     def _record(self, update: Update) -> None:
         if update.parts and len((verdicts := update.verdicts).times):
-            self._score = verdicts.score[-1]
+            self.score = verdicts.score[-1]
             if not self._replaying:
                 scores = (self.name, verdicts.times, verdicts.score, verdicts.limit[0])
                 self._ledger.batch.scores.append(scores)
@@ -232,7 +233,7 @@ class Asset:
         training, self._training = self._training, None
         if error := training.exception():
             self.note = f"goes on learning: {describe(error)}"
-            self.failed = not isinstance(error, TooLittleDataError)
+            self.failure = "" if isinstance(error, TooLittleDataError) else describe(error)
             log.warning("%s: %s", self.name, self.note, exc_info=error)
         else:
             self._use(training.result())
@@ -259,7 +260,7 @@ class Asset:
             self.note, self._refused_file = f"{instead}, since {error}", file
             log.warning("%s: %s", self.name, self.note)
             return
-        self.model_file, self.failed = file, False
+        self.model_file, self.failure = file, ""
         notes = model.about.columns.notes()
         notes += [f"{s} is not in the model" for s in self.signals if s not in model.signals]
         self.note = "; ".join(notes)
@@ -302,7 +303,7 @@ class Asset:
         return AssetStatus(
             state=monitor.state,
             last_data=self.newest,
-            score=self._score,
+            score=self.score,
             limit=model.limit if model else None,
             progress=None if model else learned / (learned + monitor.rows_to_learn),
             model=model.id if model else None,

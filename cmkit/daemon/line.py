@@ -61,15 +61,17 @@ class Line:
             return f"source {self.name}: {self.feed.error}"
         sent = {tag for tags in self._tags_seen for tag in tags}
         for name, asset in self.assets.items():
-            if asset.failed:
-                return f"{name}: {asset.note}"
+            if asset.failure:
+                return f"{name}: {asset.failure}"
             if sent and (absent := [tag for tag in asset.tags if tag not in sent]):
                 return f"{name}: {self.name} has no tag {absent[0]!r}{suggestion(absent[0], sent)}"
         return ""
 
     def status(self, name: str) -> AssetStatus:
         status = self.assets[name].status()
-        return replace(status, state="no-data") if name in self.watchman.blind else status
+        if name not in self.watchman.blind:
+            return status
+        return replace(status, state="no-data", note=self.watchman.why_blind(name) or status.note)
 
     def start(self, given: Mapping[str, str], trainer: Trainer) -> None:
         """given: the shelved copy of each asset's `model`, for those that have one."""

@@ -72,7 +72,10 @@ class Watchman:
         self._any_heard = self._heard[name] = time.monotonic()
         self._span[name] = span
         if self._books[name].open:
-            self._clear(self._books[name], SILENCE, DETECTOR)
+            self._clear(self._books[name], SILENCE)
+            asset = self._assets[name]
+            if asset.score is not None or not asset.model_file:
+                self._clear(self._books[name], DETECTOR)
         if self._link.open:
             self._clear(self._link, SILENCE)
 
@@ -93,6 +96,10 @@ class Watchman:
     def problems(self) -> list[str]:
         books = (self._link, *(self._books[name] for name in self.blind))
         return [episode.message for book in books for episode in book.open.values()][:50]
+
+    def why_blind(self, name: str) -> str:
+        episodes = (*self._books[name].open.values(), *self._link.open.values())
+        return "; ".join(episode.message.removeprefix(f"{name}: ") for episode in episodes)
 
     def patience(self, asset: Asset) -> float:
         config, monitor = asset.config, asset.monitor

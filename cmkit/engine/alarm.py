@@ -118,7 +118,9 @@ class Alarm(Remembers):
         bad = judged.score > model.limit
         if self.by_score.idle and not bad.any():
             return None
-        on, off, hysteresis = default_delays(model.shape)
+        on, off, hysteresis = default_delays(
+            model.shape, model.fitted.detector if model.fitted else None
+        )
         if model.about.learning.adapt:
             # What it has seen once soon stops being strange, so it cannot wait for a streak.
             on, off, hysteresis = 1, max(model.shape.window, 30), 1.0
