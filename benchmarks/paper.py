@@ -69,11 +69,13 @@ def relative_scores(name, loss, scorer, learn, test, window, seed, cache):
     return judge(Windows(series, shape.window)).score / limit
 
 
-def methods(scorers):
-    for label, scorer in (PCA_SCORERS | scorers).items():
-        yield ("pca", "", label), scorer
-    for (name, loss), (label, scorer) in product(NETWORKS, scorers.items()):
-        yield (name, loss, label), scorer
+def trials(seeds):
+    """PCA runs once. The other angle measures judge the networks that had the SPA loss."""
+    for label, scorer in (PCA_SCORERS | SCORERS | ANGLES).items():
+        yield 0, "pca", "", label, scorer
+    for seed, (name, loss) in product(range(seeds), NETWORKS):
+        for label, scorer in (SCORERS | ANGLES if loss == "spa" else SCORERS).items():
+            yield seed, name, loss, label, scorer
 
 
 def table2(data, seeds, cache):
@@ -97,7 +99,7 @@ def table2(data, seeds, cache):
 
     found = defaultdict(list)
     found["always normal", "", ""] = [dict(figures(np.zeros(len(test) - 287, bool)))]
-    for seed, ((name, loss, label), scorer) in product(range(seeds), methods(SCORERS | ANGLES)):
+    for seed, name, loss, label, scorer in trials(seeds):
         scores = relative_scores(name, loss, scorer, learn.values, test.values, 288, seed, cache)
         found[name, loss, label].append(dict(figures(scores > 1)))
     show(found, ["detector", "loss", "scorer"])
@@ -110,7 +112,7 @@ def skab(data, seeds, cache):
     faults = [run["anomaly"].to_numpy()[400:] == 1 for run in runs]
     fault = np.concatenate(faults)
     found = defaultdict(list)
-    for seed, ((name, loss, label), scorer) in product(range(seeds), methods(SCORERS | ANGLES)):
+    for seed, name, loss, label, scorer in trials(seeds):
         scores = [
             relative_scores(name, loss, scorer, rows[:400], rows, None, seed, cache)[
                 400 - len(rows) :
@@ -127,7 +129,7 @@ def skab(data, seeds, cache):
     show(found, ["detector", "loss", "scorer"])
 
 
-def isolation(data, seeds, cache, stretch=80, rank=2):
+def isolation(data, seeds, cache, stretch=80):
     """Tennessee Eastman: name each stretch of 21 faulty test runs by the nearest code subspace."""
 
     def read(name):
@@ -150,12 +152,16 @@ def isolation(data, seeds, cache, stretch=80, rank=2):
 
     def named_right(encode):
         known, met = (
-            np.array([subspace.basis(encode(Windows(rows, shape.window)).T, rank) for rows in runs])
+            np.array([subspace.basis(encode(Windows(rows, shape.window)).T, 4) for rows in runs])
             for runs in (taught, stretches)
         )
-        angles = subspace.principal_angles(met[:, None], known[None])
-        measures = (subspace.smallest_angle, subspace.gap, subspace.chordal)
-        return {m.__name__: 100 * np.mean(m(angles).argmin(axis=1) == truth) for m in measures}
+        figures = {}
+        for rank in (2, 4):
+            angles = subspace.principal_angles(met[:, None, :, :rank], known[None, :, :, :rank])
+            for measure in (subspace.smallest_angle, subspace.gap, subspace.chordal):
+                nearest = measure(angles).argmin(axis=1)
+                figures[f"{measure.__name__}, rank {rank}"] = 100 * np.mean(nearest == truth)
+        return figures
 
     found = defaultdict(list)
     found["Hankel columns", ""] = [named_right(lambda w: w.view.reshape(w.size, -1))]
