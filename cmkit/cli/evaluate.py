@@ -135,11 +135,11 @@ def evaluate(
 def _combinations(
     detectors: Sequence[str], scorers: Sequence[str], settings: dict[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    combined = {}
+    combined, unnamed = {}, "adapt" if settings.get("adapt") else "default"
     for detector, scorer in product(detectors or [""], scorers or [""]):
         chosen = {kind: text for kind, text in (("detector", detector), ("scorer", scorer)) if text}
         keys = {kind: parse_choice(text) for kind, text in chosen.items()}
-        combined[" + ".join(chosen.values()) or "default"] = settings | keys
+        combined[" + ".join(chosen.values()) or unnamed] = settings | keys
     return combined
 
 

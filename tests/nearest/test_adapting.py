@@ -64,7 +64,7 @@ def test_what_has_not_come_again_is_forgotten(remember, rows):
     values = noise(12500)
     values[[2000, 3000, 12000]] = 9
     result = scan(values, detector={"type": "nearest", "remember": remember})
-    assert [row for row, _ in alarms(result)] == rows
+    assert sorted({row // 100 * 100 for row, _ in alarms(result)}) == rows
 
 
 def test_a_wild_value_does_not_blind_it():

@@ -54,12 +54,15 @@ class Novelty:
         values, ranges = stretches[..., -1], self._levels.ranges
         nearest = self._levels.nearest(values)
         level = np.abs(values - nearest) / (ranges * self._level_limit)
-        views = (patterns.strangeness(stretches, ranges) for patterns in self._patterns.values())
-        ratios, ends = zip(*views, strict=True)
+        (short, end), (long, _), (spread, _) = (
+            patterns.strangeness(stretches, ranges) for patterns in self._patterns.values()
+        )
         # A geometric mean needs the views to agree; the offset denies one exact match a veto.
-        pattern = np.add(ratios, 0.1).prod(axis=0) ** (1 / len(ratios)) / self._pattern_limit
+        agreed = np.cbrt((short + 0.1) * (long + 0.1) * (spread + 0.1))
+        # A signal that has gone quiet has a common outline: only its sorted values show it.
+        pattern = np.maximum(agreed, spread / 2) / self._pattern_limit
         novelty = np.where(np.isnan(values), 0.0, np.fmax(level, pattern))
-        return novelty, np.where(level > 1, nearest, ends[0])
+        return novelty, np.where(level > 1, nearest, end)
 
     def _learn(self, page: Floats) -> None:
         for patterns in self._patterns.values():
