@@ -14,7 +14,7 @@ from cmkit.daemon.health import Health
 from cmkit.daemon.ledger import Ledger, identity
 from cmkit.daemon.line import Line
 from cmkit.daemon.outlet import Outlet
-from cmkit.daemon.system import HangGuard, notify_systemd, only_daemon_in
+from cmkit.daemon.system import HangGuard, keep_memory_low, notify_systemd, only_daemon_in
 from cmkit.daemon.trainer import Trainer
 from cmkit.errors import CmkitError
 from cmkit.model_shelf import put_on_shelf, tidy_shelf
@@ -133,6 +133,7 @@ class Daemon:
         if everything:
             self._reported_at = time.monotonic()
             self._ledger.release_updates()
+            keep_memory_low()
 
     def _commit(self) -> bool:
         ledger = self._ledger

@@ -1,5 +1,6 @@
-"""The daemon's dealings with the operating system: its lock, systemd, and a guard on hangs."""
+"""The daemon's dealings with the operating system: lock, systemd, memory and a guard on hangs."""
 
+import ctypes
 import fcntl
 import os
 import signal
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from cmkit.errors import CmkitError
+
+_libc = ctypes.CDLL(None)
+_M_ARENA_MAX = -8
 
 
 @contextmanager
@@ -48,6 +52,13 @@ def notify_systemd(message: str) -> None:
             channel.sendto(
                 message.encode(), address.replace("@", "\0", 1) if address[0] == "@" else address
             )
+
+
+def keep_memory_low() -> None:
+    """glibc keeps what training freed, and does so for each thread apart, unless told otherwise."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.mallopt(_M_ARENA_MAX, 1)
+        _libc.malloc_trim(0)
 
 
 class HungError(BaseException):

@@ -23,6 +23,10 @@ class Gate(Remembers):
         self.was_running = False
         self.started = self.last_time = 0
 
+    def assume_settled(self, time: int) -> None:
+        """For a recording that is known to begin, at `time`, long after the machine started."""
+        self.was_running, self.started, self.last_time = True, time - self.settle, time
+
     def step(self, rows: Rows) -> Flags | None:
         """(n,): the rows in which the machine runs and has settled. None stands for all."""
         if self.column is None:

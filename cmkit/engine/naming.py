@@ -27,7 +27,7 @@ class Naming(Remembers):
             return [UNKNOWN] * (last - first)
         series = judge.standardised(judged.series)
         ends = judged.offset + judged.ends[first:last] + 1
-        onset = judged.offset + 1 - self.age - judge.model.shape.window
+        onset = judged.offset + 1 - self.age - library.lead
         onset = max(onset, len(series) - judge.tail.run_rows)
         if judged.offset < library.span - 1:  # the history is short, as after a new mode
             onset = max(onset, 0)

@@ -147,8 +147,9 @@ def _columns(lesson: Lesson, learning: Learning) -> Columns:
     if not set(columns.watched) - set(learning.context):
         raise CmkitError("no signal is left to watch: each one is context or has too few values")
     if learning.adapt:
-        # It will learn a new level by itself, and a flat line is one more thing for it to notice.
+        # It learns a new level by itself, and sees a short standstill as one more odd shape.
         modelled = (*columns.modelled, *columns.constant)
-        changes = {"modelled": modelled, "constant": {}, "longest_repeat": {}}
+        repeats = {name: max(rows, 16) for name, rows in columns.longest_repeat.items()}
+        changes = {"modelled": modelled, "constant": {}, "longest_repeat": repeats}
         return columns.model_copy(update=changes)
     return columns
