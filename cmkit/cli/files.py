@@ -42,7 +42,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "multiple": True,
         "help": "A value of the quality column that means good. Can be repeated.",
     },
-    "sheet": {"metavar": "NAME", "help": "Sheet of a workbook.  [default: the longest]"},
+    "sheet": {"metavar": "NAME", "help": "Sheet of a workbook.  [default: the largest]"},
     "encoding": {"metavar": "NAME", "help": "For text not in UTF-8, UTF-16 or Windows-1252."},
 }
 
@@ -114,8 +114,9 @@ def _print_report(file: Path, table: "Table") -> None:
     rows = f"{table.count_rows()} rows from {start} to {end} ({spell_duration(found.span)})"
     for line in (f"{file}: {rows}", *(f"  {text}" for text in table.notes), ""):
         click.echo(printable(line))
+    header = ["signal", "unit", "values", "every", "gaps", "bad", "longest flat", "least", "most"]
     print_table(
-        "signal|unit|values|every|gaps|bad|longest flat|least|most|fit to learn from".split("|"),
+        [*header, "fit to learn from"],
         (
             (
                 one.name,

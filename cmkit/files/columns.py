@@ -28,7 +28,7 @@ class Column:
     name: str
     unit: str
     cells: Cells
-    """Those of the sheet's first batch."""
+    """Those of the sheet's sample."""
     lines: Lines
     marks: Marks
 

@@ -26,7 +26,8 @@ class DateEvidence:
     def __init__(self) -> None:
         self._spans: dict[str, tuple[int, int]] = {}
         """For each date, its first and last time of day."""
-        self._step = 0
+        self._clocks = np.empty(0, np.int64)
+        """Some of the times of day."""
         self._line = 0
 
     def add(self, stamps: Stamps, lines: Lines) -> None:
@@ -39,8 +40,14 @@ class DateEvidence:
                 start, end = self._spans.get(text, (DAY, 0))
                 self._spans[text] = min(start, int(first[code])), max(end, int(last[code]))
                 self._line = self._line or int(lines[np.argmax(stamps.date_codes == code)])
-        if not self._step and (last > first).any():
-            self._step = int(np.median(np.diff(np.unique(clock))))
+        if len(self._clocks) < 1000:
+            self._clocks = np.union1d(self._clocks, clock)
+
+    @property
+    def _step(self) -> float:
+        """The usual time between rows, or 0 with one row a day."""
+        within_days = any(end > start for start, end in self._spans.values())
+        return float(np.median(np.diff(self._clocks))) if within_days else 0
 
     def possible(self) -> list[DateOrder]:
         """The orders in which the most dates exist."""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _ROWS = 32768
 MAX_EXPANSION = 500
 """A packed file may grow this many times. Sensor data packs to between a third and a fortieth."""
+_ALWAYS_UNPACKED = 1 << 26
 _REFUSED = {
     b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
     b"%PDF": "a PDF document; export the data as CSV",
@@ -62,7 +63,7 @@ def open_sheet(path: Path, options: ReadOptions, stack: ExitStack, growing: bool
     if not file.seekable():  # a pipe
         file = _copy(file, stack, limit=float("inf"))
     size = file.seek(0, io.SEEK_END)
-    limit = MAX_EXPANSION * size + (1 << 26)
+    limit = MAX_EXPANSION * size + _ALWAYS_UNPACKED
     if _starts(file, b"\x1f\x8b"):
         file, growing = _copy(gzip.GzipFile(fileobj=file), stack, limit), False
         size = file.seek(0, io.SEEK_END)

@@ -51,7 +51,8 @@ class _Series:
         if times.max() >= self._wrap:  # the hours run on
             return times
         steps = np.diff(times, prepend=start % self._wrap)
-        direction = -1 if (steps < 0).sum() > (steps > 0).sum() else 1
+        backward = steps[steps != 0] % self._wrap > self._wrap / 2
+        direction = -1 if 2 * backward.sum() > len(backward) else 1
         wraps = np.cumsum(steps * direction < -self._wrap // 23) * direction
         times = times + (start // self._wrap + wraps) * self._wrap
         self._last = int(times[-1])

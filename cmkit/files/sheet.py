@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from cmkit.errors import CmkitError, suggestion
@@ -85,10 +86,17 @@ class Sheet(ABC):
 
     @cached_property
     def sample(self) -> Batch:
-        """The first batch."""
+        """The first batch, or as many as make a hundred rows."""
+        parts: list[Batch] = []
         for batch in self.batches():
-            return batch
-        raise CmkitError("there are no rows of data")
+            parts.append(batch)
+            if sum(len(part.lines) for part in parts) >= 100:
+                break
+        if not parts:
+            raise CmkitError("there are no rows of data")
+        columns = zip(*(part.columns for part in parts), strict=True)
+        lines = np.concatenate([part.lines for part in parts])
+        return Batch([pa.concat_arrays(list(cells)) for cells in columns], lines)
 
 
 def same_name(one: str, other: str) -> bool:

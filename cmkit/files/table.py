@@ -1,7 +1,7 @@
 """A recording, read once and then served in blocks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,7 +61,7 @@ class Table:
             how = "; ".join(sheet.account.notes)
             raise CmkitError(f"no column holds numbers, besides the time ({how})")
         self._put_in_order(sheet)
-        self._tell(sheet, [name for name in found if name not in set(self.signals)])
+        self._tell(sheet, [name for name, n in found.items() if not n.good or n.is_text])
 
     def count_rows(self) -> int:
         return self._rows.count
@@ -161,16 +161,18 @@ class GrowingFile:
     def damaged_rows(self) -> int:
         return self._sheet.account.counts.total()
 
-    def is_replaced(self) -> bool:
-        """Whether the path no longer leads to what was read, as after a log's rotation."""
-        try:
-            with self._path.open("rb") as file:
-                return not self._sheet.goes_on_in(file)
-        except FileNotFoundError:  # between two steps of a rotation
-            return False
+    def appended(self) -> list[Block] | None:
+        """Some of the new rows, in a block for each series.
 
-    def appended(self) -> list[Block]:
-        """Some of the rows that are new, in a block for each series."""
+        None once the path leads to other content, as after a log's rotation.
+        """
+        moved = False
+        # Between the two steps of a rotation there is no file.
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
+            moved = not self._sheet.is_same(file)
+            if not moved and not self._sheet.goes_on_in(file):
+                return None
         with _naming(self._path):
-            batch = next(self._sheet.more(), None)
-            return list(self._reader.blocks(batch)) if batch else []
+            for batch in self._sheet.more():
+                return list(self._reader.blocks(batch))
+        return None if moved else []

@@ -82,7 +82,7 @@ def _end_of_last_row(text: str) -> int:
     """After the last line end, unless that one is inside quotes that opened shortly before."""
     end = text.rfind("\n") + 1
     odd = '"' in text and text.count('"', 0, end) % 2
-    found = odd and OPEN_QUOTE.search(text, max(0, end - 2000), end)
+    found = odd and OPEN_QUOTE.search(text, max(0, end - 500), end)
     return text.rfind("\n", 0, found.start() + 1) + 1 if found else end
 
 
@@ -147,14 +147,14 @@ class TextSheet(Sheet):
             if batch:
                 yield batch
 
+    def is_same(self, file: IO[bytes]) -> bool:
+        return os.path.sameopenfile(file.fileno(), self._file.fileno())
+
     def goes_on_in(self, file: IO[bytes]) -> bool:
-        """Whether `file` is the one being read, and still holds what was read last."""
+        """Whether `file` holds what was read last, in the same place."""
         last = self._chunks.last_bytes
         file.seek(self._file.tell() - len(last))
-        return (
-            os.path.sameopenfile(file.fileno(), self._file.fileno())
-            and file.read(len(last)) == last
-        )
+        return file.read(len(last)) == last
 
     def _start(self) -> None:
         self._chunks = _Chunks(self._file, self._encoding, self._growing)
@@ -223,8 +223,8 @@ class TextSheet(Sheet):
             return None
         if len(cells) > width:
             self.account.lose("rows left out because they have too many cells", [line])
-        elif self._chunks.unended:
-            self.account.count("last rows left out as cut short", [line])
+        elif len(cells) == 1 or (self._chunks.unended and line == self._line):
+            self.account.count("rows left out as cut short", [line])
         else:
             self.account.count("rows with too few cells, whose last columns stay empty", [line])
             return cells + [""] * (width - len(cells))

@@ -55,6 +55,8 @@ class TimeColumns:
         self._sheet, self._columns, self._options = sheet, columns, options
         self._named = named(options.time_column, columns)
         self._after = {column.index - 1: column for column in columns}
+        units = "|".join(UNIT_WORDS.values())
+        self._time_parts = of_kind("number", called(f"time|(?:time )?(?:{units})", columns))
         self._choices = list(self._find())
 
     def groups(self) -> list[Group]:
@@ -151,7 +153,7 @@ class TimeColumns:
 
         def counting(unit: str, most: float, name: str = "") -> dict[Column, int]:
             pattern = name or f"(?=..)(?:time )?(?:{UNIT_WORDS[unit]})"
-            numbers = of_kind("number", called(pattern, without(self._columns, *choice.columns)))
+            numbers = called(pattern, without(self._time_parts, *choice.columns))
             fitting = [c for c in numbers if ((c.values >= 0) & (c.values <= most)).all()]
             return dict.fromkeys(fitting[:1], TICKS[unit])
 
@@ -159,7 +161,8 @@ class TimeColumns:
             return {}
         dates = choice.columns[0].cells
         # With one row a day, "hours" and "min" are signals.
-        if not all(map(_is_at_midnight, choice.columns)) or len(dates.unique()) == len(dates):
+        has_clock = len(choice.columns) == 2 or not all(map(_is_at_midnight, choice.columns))
+        if has_clock or len(dates.unique()) == len(dates):
             return counting("ms", 999.999)
         if hours := counting("h", 24):
             return hours | counting("min", 59) | counting("s", 60) | counting("ms", 999.999)

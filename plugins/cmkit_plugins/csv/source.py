@@ -43,12 +43,12 @@ class CsvSource(TableSource):
         if newly_damaged := self._file.damaged_rows - self._damaged:
             self.context.count("damaged row", newly_damaged)
             self._damaged += newly_damaged
-        if not blocks and self._file.is_replaced():
+        if blocks is None:
             self.close()
             self.open()
         elif not blocks:
             time.sleep(min(timeout, _POLL_SECONDS))
-        return blocks
+        return blocks or []
 
     def close(self) -> None:
         if self._file:

@@ -1,0 +1,229 @@
+"""One small recording, saved in many ways, must always read the same."""
+
+import gzip
+
+import numpy as np
+import pytest
+
+from cmkit import CmkitError
+from cmkit.files import open_table, text
+from support.files import lines, ns, read, whole
+
+ROWS = [(f"2026-03-15 06:00:{i:02}", f"{20 + i / 4}", f"{-i * i / 8}") for i in range(12)]
+TIMES = ns(*(row[0] for row in ROWS))
+VALUES = [[float(cell) for cell in row[1:]] for row in ROWS]
+
+
+def body(pattern, rows=ROWS):
+    return "".join(pattern.format(*row, i=i) + "\n" for i, row in enumerate(rows))
+
+
+HEAD, BODY = "time,temp,vib\n", body("{},{},{}")
+PLAIN = HEAD + BODY
+HALVES = body("{},{},{}", ROWS[:6]), body("{},{},{}", ROWS[6:])
+BY_SERIES = body("temp,{0},{1}") + body("vib,{0},{2}")
+SAME = {
+    "semicolons and decimal commas": PLAIN.replace(",", ";").replace(".", ","),
+    "tabs": PLAIN.replace(",", "\t"),
+    "bars": PLAIN.replace(",", " | "),
+    "aligned with spaces": "date time  temp  vib\n---- ----  ---\n" + body("{}  {:>7}  {:>9}"),
+    "quoted decimal commas": HEAD + body('{},"{}","{}"').replace(".", ","),
+    "quotes after spaces": HEAD + body('"{}", "{}", "{}"'),
+    "each line one quoted cell": '"time,temp,vib"\n' + body('"{},{},{}"'),
+    "old Mac line ends": PLAIN.replace("\n", "\r"),
+    "doubled Windows line ends": PLAIN.replace("\n", "\r\r\n"),
+    "no last line end": PLAIN.rstrip(),
+    "UTF-16": PLAIN.encode("utf-16"),
+    "UTF-16 without a mark": PLAIN.encode("utf-16-le"),
+    "gzip": gzip.compress(PLAIN.encode()),
+    "titles": "sep=,\nPump 7\n\nStart,2026-03-15 06:00:00,\nRate,1,Hz\n" + PLAIN,
+    "comments": "# logger 2, v1.1\n# time,temp,vib\n" + "# paused, 3, 4\n".join(HALVES),
+    "units and descriptions": HEAD + ",Oil,Drive end\nUTC,°C,mm/s\n" + BODY,
+    "group names": "Pump,,\n" + PLAIN,
+    "joined files": HEAD + HALVES[0] + "\ufeff" + HEAD + HALVES[1],
+    "joined files with other orders": HEAD
+    + HALVES[0]
+    + "vib,time,temp\n"
+    + body("{2},{0},{1}", ROWS[6:]),
+    "empty rows and a footer": HEAD + "\n  \n,,\n".join(HALVES) + "Total,256.5,-63\n(12 rows)\n",
+    "separators at the line ends": PLAIN.replace("\n", ",\n"),
+    "a counter and remarks": "#,time,temp,vib,note\n" + body('{i},{},{},{},"two\nlines, quoted"'),
+    "R's row names": HEAD + body("{i},{},{},{}"),
+    "time last": "temp,vib,time\n" + body("{1},{2},{0}"),
+    "a second time": "time,temp,vib,elapsed\n" + body("{},{},{},{i}.5"),
+    "newest first": HEAD + body("{},{},{}", ROWS[::-1]),
+    "shuffled": HEAD + body("{},{},{}", ROWS[7::2] + ROWS[::2] + ROWS[5::-2]),
+    "a time for each signal": "time,temp,,time,vib\n" + body("{0},{1},,{0},{2}"),
+    "long": "time,tag,value\n" + body("{0},temp,{1}\n{0},vib,{2}"),
+    "long, series after series": "Series,Time,Value\n" + BY_SERIES,
+    "long and newest first": "name,time,value\n" + "".join(BY_SERIES.splitlines(True)[::-1]),
+    "long in another language": "Messpunkt,Zeitpunkt,Istwert\n" + BY_SERIES,
+    "long without a header": BY_SERIES,
+    "long with ids": "tag,id,time,value,min\n" + body("temp,7,{0},{1},0\nvib,8,{0},{2},0"),
+}
+
+
+@pytest.mark.parametrize("chunk", [text.CHUNK, 64], ids=["whole", "in pieces"])
+@pytest.mark.parametrize("name", SAME)
+def test_every_layout_gives_the_same_data(name, chunk, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK", chunk)
+    found = read(tmp_path, SAME[name])
+    assert sorted(found.table.signals) == ["temp", "vib"]
+    assert found.times.tolist() == TIMES
+    assert np.transpose([found.signal("temp"), found.signal("vib")]).tolist() == VALUES
+
+
+def test_units_come_from_a_row_a_name_a_column_or_the_cells(tmp_path):
+    units = {"temp": "°C", "vib": "mm/s"}
+    assert read(tmp_path, (HEAD + ",[°C],mm/s\n" + BODY).encode("cp1252")).table.units == units
+    assert read(tmp_path, HEAD + body("{},{} °C,{} mm/s")).table.units == units
+    long = "time,tag,value,unit\n" + body("{0},temp,{1},°C\n{0},vib,{2},mm/s")
+    assert read(tmp_path, long).table.units == units
+    named = read(tmp_path, "time,temp [°C],vib (mm/s)\n" + BODY).table
+    assert named.units == {"temp [°C]": "°C", "vib (mm/s)": "mm/s"}
+
+
+def test_repeated_names_take_their_group(tmp_path):
+    found = read(tmp_path, ",pump,,motor\ntime,temp,vib,temp\n" + body("{},{},{},7"))
+    assert found.table.signals == ("pump temp", "vib", "motor temp")
+
+
+def test_aligned_names_may_have_spaces_only_where_gaps_tell_them_apart(tmp_path):
+    rows = body("{}  {}  {}")
+    assert read(tmp_path, "Time  Oil temp  Vib\n" + rows).table.signals == ("Oil temp", "Vib")
+    with pytest.raises(CmkitError, match="line 1 has 4 words for 3 columns"):
+        read(tmp_path, "Time Oil temp Vib\n" + rows)
+
+
+def test_signals_keep_their_own_times(tmp_path):
+    rows = ["06:00:00,1,06:00:30,On", "06:01:00,2,06:05:00,Off", "06:02:00,3,,"]
+    found = read(tmp_path, "Time,vib,Time,run\n" + "\n".join(rows))
+    assert np.nan_to_num(found.values, nan=-1).tolist() == [
+        [1, -1],
+        [-1, 1],
+        [2, -1],
+        [3, -1],
+        [-1, 0],
+    ]
+
+
+def test_machines_in_one_file_become_signals_of_their_own(tmp_path):
+    rows = lines(lambda i: f"2026-03-05 {i % 6:02}:00,{i // 6 + 1},17{i},4{i}")
+    found = read(tmp_path, "time,machineID,volt,amps\n" + rows)
+    assert found.table.signals == ("1/volt", "1/amps", "2/volt", "2/amps")
+    assert found.signal("2/amps") == [46, 47, 48, 49, 410, 411]
+
+
+def test_a_state_column_is_no_tag_and_no_quality(tmp_path):
+    rows = lines(
+        lambda i: f"{ROWS[i][0]},{i},{'Error' if i > 8 else 'OK'},{'day' if i < 6 else 'night'}"
+    )
+    found = read(tmp_path, "time,value,status,shift\n" + rows)
+    assert found.signal("value") == list(range(12))
+    assert found.says("left out as text: 'status', 'shift'")
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("Quality", "Good", "Bad (comm failure)"),
+        ("_QUALITY", "192", "0"),
+        ("Validity", "1", "0"),
+        ("StatusCode", "0", "2150694912"),
+        ("Status", "", "E"),
+        ("Quality,OPCQuality", "0,192", "1,0"),
+    ],
+)
+def test_bad_quality_takes_the_value_out(column, good, bad, tmp_path):
+    rows = lines(lambda i: f"{ROWS[i][0]},vib,{i},{bad if i == 2 else good}")
+    found = read(tmp_path, f"time,tag,value,{column}\n{rows}")
+    assert found.signal("vib") == [0, 1, *range(3, 12)]
+    assert sum(found.table.bad["vib"].values()) == 1
+
+
+def test_quality_codes_that_systems_disagree_on_need_the_flag(tmp_path):
+    content = "time,tag,value,quality\n" + lines(lambda i: f"{ROWS[i][0]},vib,{i},{int(i > 1)}")
+    with pytest.raises(CmkitError, match="--good-quality"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, good_quality=["0"]).signal("vib") == [0, 1]
+
+
+def test_in_wide_form_a_quality_speaks_of_its_own_signal(tmp_path):
+    rows = lines(lambda i: f"{ROWS[i][0]},{i},{'Good' if i else 'Bad'},{i},Good")
+    found = read(tmp_path, "time,a,a quality,b,b quality\n" + rows)
+    assert (len(found.signal("a")), len(found.signal("b"))) == (11, 12)
+
+
+def test_ignore_takes_columns_and_tags_and_suggests_names(tmp_path):
+    extra = "time,temp,vib,label\n" + body("{},{},{},0")
+    assert read(tmp_path, extra, ignore=["label, VIB"]).table.signals == ("temp",)
+    assert read(tmp_path, SAME["long"], ignore=["temp"]).table.signals == ("vib",)
+    for content in (PLAIN, SAME["long"]):
+        with pytest.raises(CmkitError, match="did you mean 'temp'"):
+            read(tmp_path, content, ignore=["tempp"])
+
+
+def test_a_dead_sensor_is_named_and_can_still_be_asked_for(tmp_path):
+    table = read(tmp_path, HEAD + body("{},{},")).table
+    assert (table.signals, table.empty) == (("temp",), ("vib",))
+    assert np.isnan(next(table.blocks(["vib", "temp"])).values).all(axis=0).tolist() == [
+        True,
+        False,
+    ]
+
+
+def test_repeated_and_a_few_late_rows_stay_as_they_are(tmp_path):
+    seconds = [*range(100), 99, 97, *range(100, 200)]
+    found = read(tmp_path, "time [s],x\n" + "".join(f"{s},{i}\n" for i, s in enumerate(seconds)))
+    assert (found.times // 10**9).tolist() == seconds
+    assert found.table.count_rows() == len(seconds)
+    assert "go back in time" in found.table.warnings[0]
+
+
+def test_rows_damaged_by_a_power_cut_are_counted_and_cost_no_others(tmp_path):
+    torn = '"2026-03-15 06:0\n2026-03-15 06:00:05,21.2026-03-15 06:00:05,1,2\n\0\0\0'
+    found = read(tmp_path, HEAD + torn.join(HALVES) + "2026-03-15 06:00:12,2")
+    assert found.values.tolist() == VALUES
+    assert found.says("too many cells: 1, first on line 9")
+    assert found.says("cut short: 2, first on line 8")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "the file is empty"),
+        (HEAD, "no rows of data"),
+        (PLAIN.replace(".", ","), "line 1 has 3 names, but the rows have 5 cells"),
+        ("a,b\n1,2\n3,4\n", "--rate"),
+        (PLAIN + "vib,time,flow\n1,2026-03-15 07:00,2\n", "line 14 starts another table"),
+        (PLAIN + body("later,{1},{2}"), "line 14 .*later.* too many"),
+        (gzip.compress(PLAIN.encode())[:-20], "gzip file is damaged"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as xlsx"),
+        ("1" * 3_000_000, "a line is longer than"),
+        ("1," * 30_000 + "\n", "limit is 20000"),
+    ],
+    ids=range(10),
+)
+def test_what_cannot_be_read_says_why(content, message, tmp_path):
+    with pytest.raises(CmkitError, match=rf"data\.csv: .*{message}"):
+        read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("file", "signals", "start", "first"),
+    [
+        ("wincc_rt_off.csv", 3, "2025-11-11T16:36:57", 0),
+        ("influxdb_annotated.csv", 3, "2024-11-01T19:18:47.683", 62.0635),
+        ("grafana_series_rows.csv", 3, "2020-05-04T13:29:38", 48.1875),
+        ("campbell_toa5_20hz.dat", 8, "2012-06-07T13:00:00.05", 0.468),
+        ("hobo_ampm.csv", 1, "2019-11-05T13:00", 21.855),
+        ("ems_brno.csv", 2, "2025-05-18T22:00", 20.9963),
+    ],
+)
+def test_real_exports_need_no_flags(file, signals, start, first, data):
+    found = whole(open_table(data / "exports" / file))
+    row, column = np.argwhere(~np.isnan(found.values))[0]
+    assert len(found.table.signals) == signals
+    assert [found.times[row]] == ns(start)
+    assert found.values[row, column] == pytest.approx(first, abs=1e-4)
+    assert not found.table.warnings
