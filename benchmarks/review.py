@@ -87,7 +87,7 @@ def fill_data(store, size):
     store.write(Batch(scores=[(ASSETS[0], week, rng.lognormal(0, 0.3, len(week)), 3.0)]))
     for asset in ASSETS:
         store.write(Batch(scores=[(asset, hours, rng.lognormal(0, 0.3, len(hours)), 3.0)]))
-    rows = int((0.88 * size - store.path.stat().st_size) / 57 / len(ASSETS))
+    rows = int((0.98 * size - store.path.stat().st_size) / 52 / len(ASSETS))
     times = END - SECOND * np.arange(rows, 0, -1)
     for asset in ASSETS[1:]:
         store.write(Batch(scores=[(asset, times, rng.lognormal(0, 0.3, rows), 3.0)]))

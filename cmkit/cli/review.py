@@ -13,6 +13,7 @@ import click
 
 from cmkit.cli.common import config_argument, note, print_table, printable
 from cmkit.errors import CmkitError
+from cmkit.store.states import STATES
 
 if TYPE_CHECKING:
     from cmkit.config import Config
@@ -21,17 +22,6 @@ if TYPE_CHECKING:
 
 KINDS = ("machine", "sensor", "connection")
 VERDICTS = ("confirmed", "false-alarm", "planned-work")
-STATES = (
-    "open",
-    "attention",
-    "unacknowledged",
-    "acknowledged",
-    "recovered",
-    "shelved",
-    "out-of-service",
-    "ended",
-    "closed",
-)
 _TABLE_ROWS = 100
 
 id_argument = click.argument("episode_id", metavar="ID", type=int)
@@ -47,9 +37,9 @@ by_option = click.option("--by", metavar="NAME", help="Who does it.  [default: t
     "--state",
     "states",
     multiple=True,
-    type=click.Choice(STATES),
+    type=click.Choice(["open", "attention", *STATES]),
     metavar="STATE",
-    help=f"open (not ended), attention (waits to be acknowledged), {', '.join(STATES[2:])}.",
+    help=f"open (not ended), attention (waits to be acknowledged), {', '.join(STATES)}.",
 )
 @click.option("--since", metavar="TIME", help="2026-03-02T06:00 (UTC), or 7d for a week ago.")
 @click.option("--until", metavar="TIME", help="Likewise.")

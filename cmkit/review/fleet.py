@@ -34,11 +34,9 @@ class Asset:
         return score / limit if judged else None
 
     def rank(self) -> tuple[Any, ...]:
-        place = WORST_FIRST.index(self.state)
-        if self.state not in ("alarm", "no-data", "out-of-service") and (
-            self.episodes or self.waiting
-        ):
-            place = WORST_FIRST.index("no-data")
+        place: float = WORST_FIRST.index(self.state)
+        if (self.episodes or self.waiting) and self.state != "out-of-service":
+            place = min(place, WORST_FIRST.index("learning") - 0.5)
         new = any(episode.state == "unacknowledged" for episode in self.episodes)
         # Not by the score itself, or healthy rows would change places at every refresh.
         return place, not new, not self.episodes, not self.waiting, self.status.asset

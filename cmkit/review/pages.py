@@ -25,7 +25,8 @@ from cmkit.review.trends import trends
 from cmkit.review.verdicts import Teacher
 from cmkit.store import Actions, Store, StoreUnavailableError, history, models
 from cmkit.store import tables as t
-from cmkit.store.views import SILENT_AFTER, STATES, VIEWS
+from cmkit.store.states import STATES
+from cmkit.store.views import SILENT_AFTER, VIEWS
 from cmkit.times import SECOND, now
 
 PAGE_ROWS = 50

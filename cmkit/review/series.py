@@ -19,7 +19,7 @@ from cmkit.store.columns import stamp, stamps, unstamp
 from cmkit.store.database import driver
 from cmkit.store.names import number_of
 from cmkit.store.samples import HOUR
-from cmkit.times import SECOND, to_datetime, to_ns
+from cmkit.times import SECOND, now, to_datetime, to_ns
 
 MOST_SIGNALS = 64
 _MOST_VALUES = 1_500_000  # raw ones read for one chart
@@ -85,6 +85,9 @@ class _Reader:
             {"asset": self.asset},
         ).fetchone()
         times = unstamp([time for time in found if time]).tolist() or [0]
+        silence = to_ns(now()) - max(times)
+        if self.status and self.status.state == "no-data" and 0 < silence < 7 * 24 * HOUR:
+            return min(times), max(times) + silence  # so that the gap shows; not for a recording
         return min(times), max(times)
 
     def around(self, episode: Episode, newest: int) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Integer, Row, bindparam, literal_column, select
 
 from cmkit.contracts.episode import Candidate, Episode, Event, Evidence, Review
 from cmkit.errors import CmkitError
@@ -58,15 +58,17 @@ def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | 
         return None if time is None else (time - episode.started_at).total_seconds()
 
     values = episode.model_dump(exclude={"limit", "evidence", "candidates"}) | {
-        **event.review.model_dump(),
         "box": event.box,
         "started_unix": episode.started_at.timestamp(),
         "duration_s": since_start(episode.ended_at),
-        "acknowledged_after_s": since_start(event.review.acknowledged_at),
         "score_limit": episode.limit,
         "top_signal": episode.top_signal,
     }
-    if stored := row_of(db, event):
+    stored = row_of(db, event)
+    if event.actor or not stored:  # while the box's disk is out, its alarms come without a review
+        values |= event.review.model_dump()
+        values["acknowledged_after_s"] = since_start(event.review.acknowledged_at)
+    if stored:
         episode_id: int = stored.id
         if event.type in ("unshelved", "in-service") and not (event.muted or episode.ended_at):
             values["muted"] = False
@@ -93,6 +95,32 @@ def _save_service(db: Connection, event: Event) -> None:
     if event.type == "out-of-service":
         details = {"since": event.time, "actor": event.actor, "note": event.review.note}
         db.execute(out_of_service.insert(), key | details)
+
+
+def past(db: Connection, after: int, limit: int) -> list[tuple[int, Event]]:
+    """A box's events in order, numbered. Each carries its episode as it stands now."""
+    number = literal_column("rowid", Integer)
+    query = select(number, events).where(number > after).order_by(number).limit(limit)
+    found = []
+    for old in db.execute(query).all():
+        about = {"type": old.action, "message": old.message or ""}
+        if old.episode_id:
+            row = find(db, old.episode_id)
+            about |= standing(db, row) | {"muted": row.muted}
+        found.append((old.rowid, Event(**old._asdict() | about)))
+    return found
+
+
+def standing(db: Connection, row: Row[Any]) -> dict[str, Any]:
+    """The fields of an event that describe an episode."""
+    return {
+        "box": row.box,
+        "asset": row.asset,
+        "episode_id": row.id,
+        "episode_uid": row.uid,
+        "episode": episode_of(db, row),
+        "review": review_of(row),
+    }
 
 
 def find(db: Connection, episode_id: int) -> Row[Any]:

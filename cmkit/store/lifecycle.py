@@ -53,9 +53,9 @@ def publish(db: Connection, event: Event) -> None:
     _emit(db, event.model_copy(update=known))
 
 
-def release_expired(db: Connection, box: str) -> None:
+def release_expired(db: Connection) -> None:
     for row in db.execute(select(episodes).where(_e.shelved_until <= now())).all():
-        _release(db, box, row, "unshelved", "cmkit", "shelving ran out", quietly=bool(row.ended_at))
+        _release(db, row, "unshelved", "cmkit", "shelving ran out", quietly=bool(row.ended_at))
 
 
 class Actions:
@@ -92,11 +92,11 @@ class Actions:
             row = history.find(db, episode_id)
             if not row.shelved_until:
                 raise CmkitError(f"{_title(row)} is not shelved")
-            deed, box = self._signed("unshelved", note), self.store.box
+            deed = self._signed("unshelved", note)
             for other in _shelved_like(db, row, now()):
                 if other.id != row.id:
-                    _release(db, box, other, "unshelved", self.actor, deed, bool(other.ended_at))
-            return _release(db, box, row, "unshelved", self.actor, deed)
+                    _release(db, other, "unshelved", self.actor, deed, bool(other.ended_at))
+            return _release(db, row, "unshelved", self.actor, deed)
 
     def name(self, episode_id: int, fault_name: str) -> str:
         """Records the name only; `cmkit.baselines.label_episode` also teaches it."""
@@ -145,7 +145,7 @@ class Actions:
             done = self._change_service(db, asset, "in-service", "returned to service", note)
             deed = f"back in service by {self.actor}"
             for row in db.execute(select(episodes).filter_by(asset=asset, ended_at=None)).all():
-                _release(db, self.store.box, row, "in-service", self.actor, deed)
+                _release(db, row, "in-service", self.actor, deed)
             return done
 
     def _signed(self, deed: str, note: str | None) -> str:
@@ -168,7 +168,7 @@ class Actions:
     ) -> str:
         message = f"{_title(row)} {self._signed(deed, note)}"
         changes["note"] = _note(note) or row.note
-        return _act(db, self.store.box, row, kind, self.actor, message, muted, changes)
+        return _act(db, row, kind, self.actor, message, muted, changes)
 
     def _change_service(
         self, db: Connection, asset: str, kind: EventType, deed: str, note: str | None
@@ -176,13 +176,12 @@ class Actions:
         _require_asset(db, asset)
         message = f"{asset}: {self._signed(deed, note)}"
         about = {"asset": asset, "review": Review(note=_note(note)), "message": message}
-        _emit(db, _new_event(self.store.box, kind, self.actor, about))
+        _emit(db, _new_event(kind, self.actor, about | {"box": self.store.box}))
         return message
 
 
 def _release(
     db: Connection,
-    box: str,
     row: Row[Any],
     kind: EventType,
     actor: str,
@@ -193,12 +192,11 @@ def _release(
     shelved_until = None if kind == "unshelved" else row.shelved_until
     muted = quietly or bool(shelved_until) or _is_serviced(db, row.asset)
     message = f"{_title(row)} {deed}" + f"; still in alarm: {row.message}" * (not row.ended_at)
-    return _act(db, box, row, kind, actor, message, muted, {"shelved_until": shelved_until})
+    return _act(db, row, kind, actor, message, muted, {"shelved_until": shelved_until})
 
 
 def _act(
     db: Connection,
-    box: str,
     row: Row[Any],
     kind: EventType,
     actor: str,
@@ -206,21 +204,13 @@ def _act(
     muted: bool,
     changes: dict[str, Any],
 ) -> str:
-    about = {
-        "asset": row.asset,
-        "episode_id": row.id,
-        "episode_uid": row.uid,
-        "episode": history.episode_of(db, row),
-        "review": Review(**row._asdict() | changes),
-        "message": message,
-        "muted": muted,
-    }
-    _emit(db, _new_event(box, kind, actor, about))
+    about = {"review": Review(**row._asdict() | changes), "message": message, "muted": muted}
+    _emit(db, _new_event(kind, actor, history.standing(db, row) | about))
     return message
 
 
-def _new_event(box: str, kind: EventType, actor: str, about: dict[str, Any]) -> Event:
-    return Event(id=uuid.uuid4().hex, type=kind, time=now(), box=box, actor=actor, **about)
+def _new_event(kind: EventType, actor: str, about: dict[str, Any]) -> Event:
+    return Event(id=uuid.uuid4().hex, type=kind, time=now(), actor=actor, **about)
 
 
 def _emit(db: Connection, event: Event) -> None:

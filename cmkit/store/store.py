@@ -88,7 +88,7 @@ class Store:
     def maintain(self, retention: Retention, sinks: Collection[str]) -> dict[str, int]:
         """One short slice of upkeep. Returns how much was dropped, by reason."""
         with self._daemon_writing() as db:
-            lifecycle.release_expired(db, self.box)
+            lifecycle.release_expired(db)
             prune_outbox(driver(db), sinks)
             return self._upkeep.run(driver(db), self._numbers, retention)
 
@@ -185,6 +185,17 @@ class Store:
         query = select(t.outbox).where(t.outbox.c.seq > after_seq).order_by("seq").limit(limit)
         with self.reading() as db:
             return [(seq, Event.model_validate_json(event)) for seq, event in db.execute(query)]
+
+    def past_events(self) -> Iterator[Event]:
+        """All that has happened, for a mirror that is new. The outbox may repeat some of it."""
+        done = 0
+        while True:
+            with self.reading() as db:
+                numbered = history.past(db, done, 100)
+            if not numbered:
+                return
+            done = numbered[-1][0]
+            yield from (event for _, event in numbered)
 
     def cursor(self, sink: str) -> int:
         with self.reading() as db:

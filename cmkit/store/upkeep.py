@@ -33,10 +33,12 @@ class Upkeep:
 
     def run(self, db: sqlite3.Connection, numbers: Numbers, retention: Retention) -> dict[str, int]:
         used, allocated = size(db)
-        free = shutil.disk_usage(self.folder).free
+        disk = shutil.disk_usage(self.folder)
+        reserve = min(RESERVE, disk.total // 8)
         # On a disk that is nearly full the file must stop growing, whatever the cap allows.
-        cap = min(int(retention.max_size), max(allocated + free - 2 * RESERVE, allocated))
-        target = cap * 9 // 10  # the rest is for the log, and for writes until the next slice
+        room = max(disk.free - (reserve if self.reserve.exists() else reserve // 2), 0)
+        cap = min(int(retention.max_size), allocated + room)
+        target = cap - min(cap // 10, 2 * RESERVE)  # for the log, and writes until the next slice
         waiting = max(
             db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
             for table in ("recent_scores", "recent_samples")
@@ -57,9 +59,9 @@ class Upkeep:
         if allocated > retention.max_size:  # the cap was lowered, or a burst overshot it
             for _ in range(1000):  # the driver takes only the pragma's first step, of one page
                 db.execute("PRAGMA incremental_vacuum(1)")
-        if free > 4 * RESERVE and not self.reserve.exists():
+        if disk.free > 4 * reserve and not self.reserve.exists():
             with contextlib.suppress(OSError):
-                self.reserve.write_bytes(bytes(RESERVE))
+                self.reserve.write_bytes(bytes(reserve))
         return dict(sweep.dropped)
 
 

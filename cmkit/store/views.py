@@ -23,16 +23,8 @@ from sqlalchemy.sql.expression import SelectBase
 
 from cmkit.store import tables as t
 from cmkit.store.columns import Now
+from cmkit.store.states import STATES
 
-STATES = (
-    "unacknowledged",
-    "acknowledged",
-    "recovered",
-    "shelved",
-    "out-of-service",
-    "ended",
-    "closed",
-)
 SILENT_AFTER = 60  # seconds without a report after which the daemon counts as not running
 
 Columns = dict[str, tuple[ColumnElement[Any], str]]

@@ -10,9 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 from cmkit.cli import cli
-from cmkit.cli import review as commands
 from cmkit.config import load_config
-from cmkit.store import Batch, Store, views
+from cmkit.store import Batch, Store
 from support.common import cmkit
 from support.history import event, sql
 
@@ -56,10 +55,6 @@ def config(store, tmp_path):
 def test_filters(config, flags, expected):
     rows = json.loads(run("faults", config, "--format", "json", *flags.split()))
     assert [row["id"] for row in rows] == expected
-
-
-def test_every_state_can_be_asked_for():
-    assert commands.STATES[2:] == views.STATES
 
 
 def test_users_text_is_harmless_in_a_terminal_and_a_spreadsheet(config):

@@ -99,6 +99,25 @@ def test_the_cookbook_on_postgresql(month, postgres):
     check(lambda statement: query(url, statement), SHARED)
 
 
+def test_a_new_mirror_gets_the_past_and_a_bare_alarm_erases_no_review(month, postgres):
+    Actions(month, "planner").take_out_of_service("fan")
+    Actions(month, "planner").acknowledge(4)
+    url = postgres.new_database()
+    with closing(sink_to(url)) as sink:
+        sink.open()
+        for past in month.past_events():
+            sink.send(past)
+        deliver(month, url)
+        for statement in (
+            "SELECT uid, state, verdict, fault_name, duration_s, message FROM fault_history",
+            "SELECT id, action, actor, message FROM fault_actions",
+        ):
+            assert sorted(query(url, statement)) == sorted(sql(month, statement))
+        sink.send(event(4, 4 * DAY, 5 * DAY, asset="fan"))
+    found = query(url, "SELECT acknowledged_by, state FROM fault_history WHERE local_id = 4")
+    assert found == [("planner", "ended")]
+
+
 def test_the_grafana_dashboard(month, postgres):
     deliver(month, url := postgres.new_database())
     dashboard = json.loads((ROOT / "deploy/grafana-dashboard.json").read_text())

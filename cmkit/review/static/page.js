@@ -22,9 +22,13 @@ async function renew(selector) {
   const fresh = new DOMParser().parseFromString(text, "text/html");
   localise(fresh);
   document.title = fresh.title;
+  const focused = document.activeElement;
   for (const part of fresh.querySelectorAll(selector)) {
     const shown = document.getElementById(part.id);
     if (shown && (part.id === "actions" || shown.innerHTML !== part.innerHTML)) shown.replaceWith(part);
+  }
+  if (!focused.isConnected && focused.href) {
+    [...document.links].find((link) => link.href === focused.href)?.focus({ preventScroll: true });
   }
   search();
 }
