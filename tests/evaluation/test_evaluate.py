@@ -176,7 +176,7 @@ def test_processes_and_dask_give_the_same_results(tmp_path_factory):
 def test_the_examples_in_the_docs_run(page):
     recording(5).drop(columns="fault")[:1500].to_csv("healthy.csv")
     text = (DOCS / page).read_text()
-    commands = re.findall(r"^cmkit (?!.*(?:--scheduler|--jobs|NAB))(.*)$", text, re.MULTILINE)
+    commands = re.findall(r"^cmkit (?!.*(?:--scheduler|--jobs|SKAB))(.*)$", text, re.MULTILINE)
     assert commands
     for command in commands:
         run(command)

@@ -80,6 +80,13 @@ def test_a_signal_that_was_constant_is_watched():
     assert alarms(scan(values)) == [(1500, "b")]
 
 
+@pytest.mark.parametrize(("value", "expected"), [(3, []), (4, [(1500, "a")])])
+def test_one_more_step_of_a_coarse_instrument_is_nothing_new(value, expected):
+    values = np.round(2 * noise(2000))
+    values[1500, 0] = value
+    assert alarms(scan(values)) == expected
+
+
 def test_context_never_alarms():
     values = noise(2000)
     values[1500:, 0] += 10

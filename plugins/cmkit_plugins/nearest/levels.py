@@ -53,3 +53,7 @@ class Levels:
         low, high = (self._values[self._signals, end] for end in (outliers, self._last - outliers))
         self.ranges: Floats = np.fmax(high - low, 0) + LEAST_RANGE
         """(q, 1)"""
+        steps = np.diff(self._values)
+        least = np.where(steps > 0, steps, np.inf).min(axis=1, keepdims=True)
+        self.steps: Floats = np.where((steps > 0).sum(axis=1, keepdims=True) >= 3, least, 0)
+        """(q, 1): the instrument's resolution; 0 for a signal with too few values to tell."""

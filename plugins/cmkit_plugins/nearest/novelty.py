@@ -53,7 +53,9 @@ class Novelty:
         """(q, n, LONGEST) -> (q, n) twice"""
         values, ranges = stretches[..., -1], self._levels.ranges
         nearest = self._levels.nearest(values)
-        level = np.abs(values - nearest) / (ranges * self._level_limit)
+        # The next step of a coarse instrument is nothing new.
+        tolerance = np.maximum(ranges * self._level_limit, 1.5 * self._levels.steps)
+        level = np.abs(values - nearest) / tolerance
         (short, end), (long, _), (spread, _) = (
             patterns.strangeness(stretches, ranges) for patterns in self._patterns.values()
         )
