@@ -26,8 +26,9 @@ class Delays(NamedTuple):
 
 
 def default_delays(shape: Shape, detector: Detector | None = None) -> Delays:
-    off = max(6, shape.window // shape.stride // 10)
-    return Delays(on=3, off=off, hysteresis=getattr(detector, "hysteresis", 0.9))
+    # A longer window sees fainter faults, whose scores hover around the limit for longer.
+    off = max(6, (shape.window // shape.stride - 40) // 4)
+    return Delays(on=3, off=off, hysteresis=(detector or Detector).hysteresis)
 
 
 def standardisation(rows: Floats) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ Whatever the context signals explain is taken out of every channel first.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -51,20 +52,19 @@ def fit_channels(
 ) -> tuple[Channels, Floats, Flags]:
     """-> the channels; their values (4 q, n) on all runs, each from a fit that did not see it;
     and which of those n are free of outliers."""
-    columns = np.concatenate([_hankel(run, depth) for run in runs])
+    # Single precision halves the memory. The sums of products are taken in double.
+    columns = np.concatenate([_hankel(run.astype(np.float32), depth) for run in runs])
     usual = _usual(columns)
-    mean = columns.mean(axis=0, where=usual[:, None])
-    columns -= mean
-    folds = np.array_split(columns, FOLDS)
-    kept = [fold[ok] for fold, ok in zip(folds, np.array_split(usual, FOLDS), strict=True)]
-    products = [rows.T @ rows for rows in kept]
+    mean = columns.mean(axis=0, where=usual[:, None], dtype=np.float64)
+    folds = list(starmap(slice, pairwise(len(columns) * np.arange(FOLDS + 1) // FOLDS)))
+    products = [(rows := columns[fold][usual[fold]] - mean).T @ rows for fold in folds]
     total, count = np.sum(products, axis=0), int(usual.sum())
-    held_out = [
-        _weights(total - product, count - len(rows), context, drifting) @ fold.T
-        for fold, rows, product in zip(folds, kept, products, strict=True)
-    ]
+    held_out: Floats = np.empty((4 * len(drifting), len(columns)), np.float32)
+    for fold, product in zip(folds, products, strict=True):
+        weights = _weights(total - product, count - int(usual[fold].sum()), context, drifting)
+        held_out[:, fold] = weights @ (columns[fold] - mean).T
     weights = _weights(total, count, context, drifting)
-    return Channels(weights, weights @ mean[:, None]), np.concatenate(held_out, axis=1), usual
+    return Channels(weights, weights @ mean[:, None]), held_out, usual
 
 
 def _hankel(series: Floats, depth: int) -> Floats:

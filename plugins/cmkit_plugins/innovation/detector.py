@@ -17,7 +17,7 @@ from .parts import (
     lasting_spread,
 )
 from .points import CURVATURE, curvature, way_from
-from .tolerance import MARGIN
+from .tolerance import LEEWAY, MARGIN
 
 WAVEFORM_PERIOD = 1e-3
 WAVEFORM_WINDOW = 2048
@@ -34,7 +34,9 @@ class InnovationDetector(Detector):
         lengths, width = np.array([len(run) for run in healthy.runs]), healthy.runs[0].shape[1]
         usual_run = int(lengths @ lengths / healthy.rows)
         if healthy.period < WAVEFORM_PERIOD:
-            window = window or max(depth or 1, min(WAVEFORM_WINDOW, usual_run, healthy.rows // 8))
+            window = window or max(
+                depth or 1, min(WAVEFORM_WINDOW, usual_run // 2, healthy.rows // 8)
+            )
             depth = depth or max(2, min(16, 64 // width, window // 16))
             return Shape(window, min(depth, window), window)
         parts = min(max(healthy.rows // 200, SPREAD_PARTS), MOST_PARTS)
@@ -89,7 +91,7 @@ class InnovationDetector(Detector):
         # It takes two signals to make another operating point; one alone is a fault.
         way.sort()
         excuse = np.maximum(excuse, curvature(way[:, -min(2, way.shape[1])]))
-        beyond = np.maximum(np.abs(levels[VALUE]) - normal.seen, 0)
+        beyond = np.maximum(np.abs(levels[VALUE]) - LEEWAY * normal.seen, 0)
         _shrink(levels[RELATION], excuse + normal.gains @ beyond + np.minimum(beyond, normal.drift))
 
     def expect(self, window: Floats) -> Floats:

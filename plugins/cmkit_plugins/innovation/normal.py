@@ -34,80 +34,75 @@ class Normal(NamedTuple):
     gains: Floats
     """(q, q): how far the level of each other signal (column) moves a relation (row)."""
     points: Floats
+    """(k, q): operating points."""
     radius: Floats
+    """(q,): healthy levels stay this near to one of them."""
     context: NDArray[np.int64]
 
 
 def learn(healthy: Healthy, shape: Shape) -> tuple[Channels, Normal]:
     runs = [windows.series for windows in healthy.windows(shape)]
-    rows, parts, context = np.concatenate(runs), Parts.of(shape), list(healthy.context)
-    width, hop = rows.shape[1], max(1, parts.rows // 8, len(rows) // 4096)
-    hop = next(size for size in range(min(hop, parts.rows), 0, -1) if parts.rows % size == 0)
-    drifting = independent_samples(rows[:: 1 + len(rows) // 4096].T) < DRIFTING
+    parts, context, width = Parts.of(shape), list(healthy.context), runs[0].shape[1]
+    thinned = np.concatenate([run[:: 1 + healthy.rows // 4096] for run in runs])
+    drifting = independent_samples(thinned.T) < DRIFTING
     channels, held_out, usual = fit_channels(runs, shape.depth, context, drifting)
-    # Outliers give way to the last usual row.
-    stand_ins = np.maximum.accumulate(np.where(usual, np.arange(len(usual)), usual.argmax()))
-    without_outliers = held_out if usual.all() else held_out[:, stand_ins]
-    steps, innovations = (held_out.reshape(4, width, -1)[c][:, usual] for c in (STEP, INNOVATION))
-    step, quantum = _resolution(steps)
+
+    # Parts overlap, unless there are plenty.
+    hop = max(1, parts.rows // (8 if len(usual) < 512 * parts.rows else 2))
+    starts = np.cumsum([len(run) - shape.depth + 1 for run in runs])[:-1]
+
+    def describe() -> Floats:
+        each = [parts.every(run, hop) for run in np.split(held_out, starts, axis=1)]
+        return np.concatenate(each, axis=-1)
+
+    features = describe()
+    last_usual = np.maximum.accumulate(np.where(usual, np.arange(len(usual)), usual.argmax()))
+    held_out[:, ~usual] = held_out[:, last_usual[~usual]]
+    clean = describe()
+    values = held_out.reshape(4, width, -1)
+    step, quantum = _resolution(values[STEP][:, usual])
     floor = np.maximum(step / 4, quantum)[:, None] + 1e-3
+    for spreads in features[SPREAD], clean[SPREAD]:
+        np.log(np.maximum(spreads, floor), out=spreads)
 
-    def describe(values: Floats) -> Floats:
-        starts = np.cumsum([len(run) - shape.depth + 1 for run in runs])[:-1]
-        each = [parts.every(run, hop) for run in np.split(values, starts, axis=1)]
-        features = np.concatenate(each, axis=-1)
-        features[SPREAD] = np.log(np.maximum(features[SPREAD], floor))
-        return features
-
-    features = describe(held_out)
-    clean = features if usual.all() else describe(without_outliers)
     found = habits(features, clean, parts, hop, healthy.period)
     levels = clean[LEVEL] - found.centre[LEVEL, ..., None]
-
     watched = np.setdiff1d(np.arange(width), context)
-    shift = innovations.std(axis=1) + 1e-4
-    by_chance = shift_tolerance(
-        innovations[watched], levels[INNOVATION, watched], parts.rows, healthy.period
+    shift = np.ones(width)
+    shift[watched] = shift_tolerance(
+        values[INNOVATION, watched][:, usual], levels[INNOVATION, watched], parts, healthy.period
     )
-    shift[watched] = np.maximum(shift[watched], by_chance)
-    weights = 1 / _tolerances(found, shift, quantum)
-    gains = channels.gains()
-    weights[:, context] = gains[:, context] = 0
+    inverse_tolerance, gains = 1 / _tolerances(found, shift, quantum), channels.gains()
+    inverse_tolerance[:, context] = gains[:, context] = 0
+    points, radius = operating_points(levels[VALUE], parts, hop)
     return channels, Normal(
-        floor,
-        found.centre[..., None],
-        found.scatter[LEVEL, :INNOVATION, :, None],
-        weights[..., None],
-        np.maximum(found.seen[LEVEL, VALUE], 0.4 * quantum + 1e-3)[:, None],
-        (found.drift[LEVEL, VALUE] / 2 * drifting)[:, None],
-        gains,
-        *operating_points(levels[VALUE], parts, hop),
-        np.array(context, np.int64),
+        floor=floor,
+        centre=found.centre[..., None],
+        scatter=found.scatter[LEVEL, :INNOVATION, :, None],
+        inverse_tolerance=inverse_tolerance[..., None],
+        seen=np.maximum(found.seen[LEVEL, VALUE], 0.4 * quantum + 1e-3)[:, None],
+        drift=(found.drift[LEVEL, VALUE] / 2 * drifting)[:, None],
+        gains=gains,
+        points=points,
+        radius=radius,
+        context=np.array(context, np.int64),
     )
 
 
 def _tolerances(found: Habits, shift: Floats, quantum: Floats) -> Floats:
     """(9, q), in the order of the detector's views. Changes too small to matter are let pass."""
+    levels = np.s_[LEVEL, :INNOVATION]
     noise = np.exp(found.centre[SPREAD, :INNOVATION])
-    next_quantum = np.where(quantum > 0, found.seen[LEVEL, :INNOVATION] + 1.2 * quantum, 0)
-    sudden, lasting = np.maximum(
-        [found.sudden[LEVEL, :INNOVATION], found.lasting[LEVEL, :INNOVATION]], next_quantum
-    )
+    next_quantum = np.where(quantum > 0, found.seen[levels] + 1.2 * quantum, 0)
+    sudden = np.max([found.sudden[levels], next_quantum, noise], axis=0)
     # A relation is held tighter than the level only as far as it explains the signal.
     unexplained = np.clip((noise / noise[VALUE]) ** 2, 0.4, 1)
-    least = np.log(LEAST_NOISE_CHANGE)
-    spreads = np.maximum(found.lasting[SPREAD], least)
+    lasting = np.max([found.lasting[levels], next_quantum, noise * unexplained], axis=0)
+
+    jitter = np.maximum(found.sudden[SPREAD, STEP], np.log(LEAST_NOISE_CHANGE))
+    spreads = np.maximum(found.lasting[SPREAD], np.log(LEAST_NOISE_CHANGE))
     spreads[RELATION] *= MARGIN  # the noise of other signals leaks in
-    jitter = np.maximum(found.sudden[SPREAD, STEP], least)
-    return np.vstack(
-        [
-            np.maximum(sudden, noise),
-            shift,
-            jitter,
-            np.maximum(lasting, noise * unexplained),
-            spreads[RELATION:],
-        ]
-    )
+    return np.vstack([sudden, shift, jitter, lasting, spreads[RELATION:]])
 
 
 def _resolution(steps: Floats) -> tuple[Floats, Floats]:

@@ -56,7 +56,8 @@ def lasting_level(deviations: Floats, scatter: Floats) -> Floats:
 def lasting_spread(deviations: Floats) -> Floats:
     """(..., parts, m) -> (..., m): how far the latest parts all deviate the same way."""
     latest = deviations[..., -SPREAD_PARTS:, :]
-    least: Floats = np.maximum(latest.min(axis=-2), -latest.max(axis=-2))
+    # By chance, a log spread falls further than it rises.
+    least: Floats = np.maximum(latest.min(axis=-2), -0.8 * latest.max(axis=-2))
     return least
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from cmkit import Floats
 
 from .parts import Parts
+from .tolerance import LEEWAY
 
 POINTS = 32
 CURVATURE = 0.27
@@ -23,7 +24,7 @@ def operating_points(levels: Floats, parts: Parts, hop: int) -> tuple[Floats, Fl
         distance = np.minimum(distance, np.abs(calm - calm[:, chosen[-1:]]).max(axis=0))
         chosen.append(int(distance.argmax()))
     points = calm[:, chosen].T.copy()
-    return points, way_from(points, calm).max(axis=0)
+    return points, LEEWAY * way_from(points, calm).max(axis=0)
 
 
 def way_from(points: Floats, levels: Floats) -> Floats:

@@ -14,6 +14,8 @@ QUARTER = 91 * 86400.0
 BLOCKS = 16
 DRIFT_BLOCKS = 100
 """A feature may go on drifting for this many blocks, at the pace that it showed in learning."""
+LEEWAY = 1.25
+"""Fresh healthy data goes about this many times as far as the data that was learned."""
 MARGIN = 1.5
 """Every tolerance is at least this many times what was seen in learning."""
 
@@ -44,6 +46,8 @@ def habits(features: Floats, clean: Floats, parts: Parts, hop: int, period: floa
     blocks = np.array_split(features, min(BLOCKS, count), axis=-1)
     reach = np.array([[block.max(axis=-1), -block.min(axis=-1)] for block in blocks])
     drift = DRIFT_BLOCKS * np.median(np.abs(np.diff(reach, axis=0)), axis=(0, 1))
+    # Noise that keeps growing is wear, so it gets room for chance only.
+    drift[SPREAD] = np.minimum(drift[SPREAD], 5 / np.sqrt(parts.rows))
     recurred = np.sort(reach.max(axis=1), axis=0)[-3:][0]  # one event can touch two blocks
     levels, spreads = parts.by_window(features, apart)
     lasted = np.max(
@@ -75,30 +79,32 @@ def habits(features: Floats, clean: Floats, parts: Parts, hop: int, period: floa
     )
 
 
-def shift_tolerance(innovations: Floats, means: Floats, rows: int, period: float) -> Floats:
-    """(q,), for the `means` (q, m) of `rows` of the `innovations` (q, n).
+def shift_tolerance(innovations: Floats, means: Floats, parts: Parts, period: float) -> Floats:
+    """(q,), for the `means` (q, m) of parts of the `innovations` (q, n).
 
     Were innovations white, their scatter would give it, even from short learning. It is widened,
     for all signals alike, by how much further than that the machine strayed in held-out time.
     """
-    width = len(innovations)
+    width, rows = len(innovations), parts.rows
     scatter = tame(innovations, 0.005).std(axis=1) / np.sqrt(rows) + 1e-9
     furthest = np.quantile((np.abs(means) / scatter[:, None]).max(axis=0), 0.98)
     if_white = NormalDist().inv_cdf((1 + 0.98 ** (1 / width)) / 2)
     widening = 1.3 * np.clip(furthest / if_white, 1, 3)
-    tolerance: Floats = scatter * widening * _rarity(4 * width * QUARTER / (rows * period))
+    by_chance = scatter * widening * _rarity(4 * width * QUARTER / (rows * period))
+    tolerance: Floats = np.maximum(by_chance, innovations.std(axis=1) + 1e-4)
     return tolerance
 
 
 def independent_samples(series: Floats) -> Floats:
     """The length over the autocorrelation time, which is summed up to its first zero."""
-    count = series.shape[-1]
-    padded = 2 ** (2 * count).bit_length()
-    spectrum = np.fft.rfft(series - series.mean(axis=-1, keepdims=True), padded)
-    products = np.fft.irfft(np.abs(spectrum) ** 2)[..., :count]
-    area = (products * np.cumprod(products > 0, axis=-1)).sum(axis=-1)
-    samples: Floats = count / np.maximum(2 * area / (products[..., 0] + 1e-300) - 1, 1)
-    return samples
+
+    def of_one(values: Floats) -> float:
+        spectrum = np.fft.rfft(values - values.mean(), 2 ** (2 * len(values) - 1).bit_length())
+        products = np.fft.irfft(np.abs(spectrum) ** 2)[: len(values)]
+        area = products[: (products <= 0).argmax()].sum() / (products[0] + 1e-300)
+        return len(values) / max(2 * float(area) - 1, 1)
+
+    return np.apply_along_axis(of_one, -1, series)
 
 
 def tame(series: Floats, share: float) -> Floats:
