@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cmkit.baselines import stored
-from cmkit.contracts.detector import Windows
 from cmkit.engine.model import Model
 from cmkit.engine.settings import Settings
+from cmkit.engine.teaching import abnormal
 from cmkit.store import Store
 
 
@@ -58,11 +58,10 @@ def strangeness(judge: Model, other: Model) -> float | None:
     wanted, theirs = judge.about.columns.modelled, other.about.columns.modelled
     if not judge.fitted or not set(wanted) <= set(theirs):
         return None
-    window, _, stride = judge.shape
     columns = [theirs.index(name) for name in wanted]
-    runs = [judge.standardise(run[:, columns]) for run in other.load_sample() if len(run) >= window]
-    scores = [judge.fitted(Windows(run, window, stride, after_gap=True)).score for run in runs]
-    return float(np.mean(np.concatenate(scores) > judge.limit)) if scores else None
+    runs = [run[:, columns] for run in other.load_sample() if len(run) >= judge.shape.window]
+    flags = [abnormal(judge, judge.standardise(run)) for run in runs]
+    return float(np.concatenate(flags).mean()) if flags else None
 
 
 def recalls(

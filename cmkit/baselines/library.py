@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 from cmkit.baselines import stored, versions
 from cmkit.config import Config
 from cmkit.engine import teaching
 from cmkit.engine.model import Model
-from cmkit.errors import CmkitError
+from cmkit.engine.settings import Settings
+from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.store import Actions, ModelRecord, Store
-from cmkit.times import to_ns
 
 log = logging.getLogger(__name__)
 
@@ -25,16 +27,14 @@ def label_episode(config: Config, store: Store, episode_id: int, name: str, acto
     if episode.kind != "machine":
         return f"Episode {episode_id} is named, and not taught, since it is a {episode.kind} fault."
     asset, settings = episode.asset, versions.asset_config(config, episode.asset)
-    # A fault is a departure from the baseline of its day, which may have been replaced since.
-    records = {record.id: record for record in store.models(asset)}
-    teacher = versions.load(
-        store, records.get(episode.model or "") or versions.active(store, asset)
-    )
+    teacher = versions.load(store, versions.active(store, asset))
     data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
-    lesson = data.lesson(teacher, settings)
-    case, doubts = teaching.study(teacher, name, lesson, to_ns(episode.started_at))
-    cases = [case._replace(source=stored.source_of(episode_id))]
-    taught, failures = edit(config, store, asset, lambda m: teaching.with_cases(m, cases, teacher))
+    if episode.model not in (None, teacher.id) and not data.stands_out_from(teacher, settings):
+        # From before an overhaul: the fault is a departure from the baseline of its own day.
+        teacher = versions.load(store, versions.find(store, asset, episode.model))
+        data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
+    case, doubts = data.case(name, teacher, settings)
+    taught, failures = edit(config, store, asset, lambda m: teaching.with_cases(m, [case], teacher))
     alike = teaching.lookalikes(versions.load(store, versions.active(store, asset)), name)
     assets = taught[0] if len(taught) == 1 else f"{len(taught)} assets"
     done = f'Taught "{name}" from episode {episode_id} to {assets}'
@@ -67,6 +67,25 @@ def adopt_library(config: Config, store: Store, asset: str, model: Model) -> Mod
         except CmkitError as error:  # watching without names is better than not watching
             log.warning("%s: cannot take over the modes of %s: %s", asset, record.asset, error)
     return model
+
+
+def carry_over(store: Store, asset: str, settings: Settings, old: Model, new: Model) -> Model:
+    """`new` with the modes of `old` in place of its own.
+
+    The asset's episodes are studied afresh where they can be: a baseline with one more operating
+    point sees a fault that resembles it quite differently.
+    """
+    new = teaching.with_cases(
+        replace(new, modes=replace(new.modes, cases=())), old.modes.cases, old
+    )
+    names = {case.source: case.mode for case in old.modes.cases}
+    for episode_id, _, _ in store.labelled_episodes(asset):
+        if name := names.get(stored.source_of(episode_id)):
+            data = stored.episode_data(store, episode_id, stored.signals_of(settings, new))
+            if data.stands_out_from(new, settings):
+                with suppress(TooLittleDataError):
+                    new = teaching.with_cases(new, [data.case(name, new, settings)[0]])
+    return new
 
 
 def sharing(config: Config, store: Store, asset: str) -> Iterator[ModelRecord]:

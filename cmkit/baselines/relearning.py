@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 
 from cmkit.baselines import comparison, stored, versions
+from cmkit.baselines.library import carry_over
 from cmkit.config import Config
 from cmkit.contracts.source import Floats
 from cmkit.engine import teaching
@@ -19,12 +20,6 @@ from cmkit.store import ModelRecord, Store
 from cmkit.times import to_ns
 
 _LAST = 2**62
-
-
-def with_modes_of(active: Model, model: Model) -> Model:
-    """The library is the active one's, whatever `model` knew when it was last in use."""
-    bare = replace(model, modes=replace(model.modes, cases=()))
-    return teaching.with_cases(bare, active.modes.cases, active)
 
 
 def stored_lesson(
@@ -62,7 +57,7 @@ def activate(config: Config, store: Store, record: ModelRecord, actor: str, forc
         old = versions.load(store, versions.active(store, asset))
         if old.id == record.id:
             raise CmkitError(f"baseline {record.id} is active already")
-        new = with_modes_of(old, versions.load(store, record))
+        new = carry_over(store, asset, settings, old, versions.load(store, record))
         if not force and (missed := _missed(store, asset, settings, old, new)):
             raise CmkitError(f"baseline {new.id} would miss {missed}; --force accepts that")
         versions.rewrite(store, record, new)
@@ -86,7 +81,7 @@ def accept_false_alarm(config: Config, store: Store, episode_id: int, actor: str
         if not (before := data.share_in_alarm(old, settings)):
             return f"Baseline {old.id} takes this behaviour as healthy already."
         library = teaching.without(old, source=stored.source_of(episode_id))
-        new = with_modes_of(library, train(_widened(old, lesson)))
+        new = carry_over(store, asset, settings, library, train(_widened(old, lesson)))
         if (left := data.share_in_alarm(new, settings)) > before / 2:
             raise CmkitError("a baseline that includes it would still raise the alarm")
         if missed := _missed(store, asset, settings, old, new):

@@ -9,9 +9,11 @@ import numpy as np
 from cmkit.contracts.episode import UNKNOWN, Episode
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.engine.model import Model
+from cmkit.engine.modes import Case
 from cmkit.engine.monitor import Monitor
 from cmkit.engine.results import Verdicts
 from cmkit.engine.settings import Settings
+from cmkit.engine.teaching import study
 from cmkit.engine.training import Lesson
 from cmkit.errors import CmkitError
 from cmkit.replay import FOREVER
@@ -32,6 +34,7 @@ class Outcome(NamedTuple):
 class EpisodeData(NamedTuple):
     """The samples around an episode: times (n,) and values (n, len(signals))."""
 
+    id: int
     episode: Episode
     signals: tuple[str, ...]
     times: Times
@@ -48,13 +51,14 @@ class EpisodeData(NamedTuple):
     def lesson(self, model: Model, settings: Settings) -> Lesson:
         if not len((block := self.during(model)).times):
             raise CmkitError("the episode's samples are no longer kept")
-        return lesson_of([block], settings, model)
+        return lesson_of([block], settings, model, settled_at=int(block.times[0]))
 
     def judged_by(self, model: Model, settings: Settings) -> Outcome | None:
         """None if the episode's own samples are gone."""
         if not len(own := self.during(model).times):
             return None
         monitor = Monitor.of(model, self.episode.asset, self.signals, settings)
+        monitor.gate.assume_settled(int(self.times[0]))
         seen = Verdicts.join(monitor.push(self.times, self.values).parts + monitor.flush().parts)
         before = seen.alarm[seen.times < own[0]]
         during = seen.select(
@@ -68,6 +72,17 @@ class EpisodeData(NamedTuple):
     def share_in_alarm(self, model: Model, settings: Settings) -> float:
         outcome = self.judged_by(model, settings)
         return outcome.share if outcome else 0.0
+
+    def stands_out_from(self, model: Model, settings: Settings) -> bool:
+        """Whether the model finds the episode abnormal, and the time before it healthy."""
+        outcome = self.judged_by(model, settings)
+        return bool(outcome and outcome.share and not outcome.alarmed_before)
+
+    def case(self, name: str, model: Model, settings: Settings) -> tuple[Case, list[str]]:
+        """Like `teaching.study`."""
+        began = to_ns(self.episode.started_at)
+        case, doubts = study(model, name, self.lesson(model, settings), began)
+        return case._replace(source=source_of(self.id)), doubts
 
     def levelled(self, model: Model) -> "EpisodeData":
         """As if the machine had run at the model's levels before the fault."""
@@ -84,7 +99,9 @@ def episode_data(store: Store, episode_id: int, signals: Sequence[str]) -> Episo
     nothing = np.empty(0, np.int64), np.empty((0, len(signals)))
     times, values = zip(nothing, *_widened(store.episode_data(episode_id), signals), strict=True)
     episode, _ = store.episode(episode_id)
-    return EpisodeData(episode, tuple(signals), np.concatenate(times), np.concatenate(values))
+    return EpisodeData(
+        episode_id, episode, tuple(signals), np.concatenate(times), np.concatenate(values)
+    )
 
 
 def source_of(episode_id: int) -> str:
@@ -97,11 +114,15 @@ def signals_of(settings: Settings, model: Model) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*model.signals, *settings.signals)))
 
 
-def lesson_of(blocks: Iterable[Block], settings: Settings, like: Model) -> Lesson:
+def lesson_of(
+    blocks: Iterable[Block], settings: Settings, like: Model, settled_at: int | None = None
+) -> Lesson:
     """A bounded sample of stored rows, aligned and gated as they are for the model `like`."""
     running = settings.running or like.about.learning.running
     settings = settings.model_copy(update={"learn": FOREVER, "running": running})
     monitor = Monitor("", signals_of(settings, like), like.about.period, settings, like.about.units)
+    if settled_at is not None:
+        monitor.gate.assume_settled(settled_at)
     for times, values in _widened(blocks, monitor.signals):
         monitor.push(times, values)
     monitor.flush()

@@ -180,11 +180,11 @@ def rollback(config_path: Path, asset: str, force: bool, by: str | None) -> None
 
 
 def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:
-    from cmkit.baselines import comparison, relearning, versions
+    from cmkit.baselines import comparison, library, versions
 
-    asset = record.asset
+    asset, settings = record.asset, config.assets[record.asset]
     old = versions.load(store, versions.active(store, asset))
-    new = relearning.with_modes_of(old, versions.load(store, record))
+    new = library.carry_over(store, asset, settings, old, versions.load(store, record))
     click.echo(printable(f"{asset}: {record.role} {record.id} {new.about.summary()}"))
     for sentence, share in (
         (
@@ -208,7 +208,7 @@ def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:
         ),
     )
     click.echo()
-    if recalls := list(comparison.recalls(store, asset, config.assets[asset], old, new)):
+    if recalls := list(comparison.recalls(store, asset, settings, old, new)):
         rows = (
             (r.episode_id, r.name, _told(r.old), _told(r.new), "MISSED" * r.lost) for r in recalls
         )

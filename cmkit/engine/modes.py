@@ -80,7 +80,12 @@ class ModeLibrary:
     @property
     def length(self) -> int:
         """The rows in a full stretch."""
-        return max(128, 4 * self.shape.window)
+        return max(128, self.shape.window, 4 * self.lead)
+
+    @property
+    def lead(self) -> int:
+        """The rows up to an alarm's start that count as the fault's; older ones may be healthy."""
+        return min(self.shape.window, max(32, self.shape.stride))
 
     @property
     def span(self) -> int:
@@ -95,15 +100,15 @@ class ModeLibrary:
         return to_datetime(max(times)) if times else None
 
     def name(self, series: Floats, ends: Counts, onsets: Counts) -> list[str]:
-        """Name each window that ends before row `ends[i]`, in an alarm begun at `onsets[i]`.
+        """Name each window that ends before row `ends[i]`, for a fault begun at `onsets[i]`.
 
         An onset before the series is negative. Neighbouring stretches share most of their rows, so
         a name is reviewed less often as the alarm grows older, and at least every half stretch.
         """
-        window, _, stride = self.shape
+        lead, stride = self.lead, self.shape.stride
         names, reviewed, name = [], None, UNKNOWN
         for end, onset in zip(ends.tolist(), onsets.tolist(), strict=True):
-            age = max(0, end - onset - window) // stride
+            age = max(0, end - onset - lead) // stride
             step = 1 << max(0, min(age // 2, self.length // 2 // stride).bit_length() - 1)
             stop = end - age % step * stride
             rows = slice(max(0, onset, stop - self.length), stop)
@@ -175,7 +180,8 @@ class ModeLibrary:
             Case(mode, source, time, _shared(state[f"signatures{i}"]), state[f"strictness{i}"])
             for i, (mode, source, time) in enumerate(json.loads(state["labels"].tobytes()))
         )
-        return cls(shape, cases, Reference(int(state["depth"]), state["mean"], state["whitener"]))
+        arrays = (state[name] for name in Reference._fields[1:])
+        return cls(shape, cases, Reference(int(state["depth"]), *arrays))
 
 
 def _shared(signatures: Stored) -> Stored:

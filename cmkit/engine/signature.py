@@ -22,6 +22,8 @@ NOISE_FLOOR = 1e-3
 """Added to each healthy variance: near-exact relations break on a mere change of rounding."""
 QUIETEST = 1e-2
 """A direction that falls silent counts as this share of its healthy energy."""
+BRIEF = 32
+"""Rows within which a change is no drift."""
 CHANCE = 3
 """Standard deviations that healthy data reaches now and then."""
 
@@ -43,15 +45,19 @@ class Reference(NamedTuple):
     depth: int
     mean: Floats
     whitener: Floats
+    steadiness: Floats
+    """(q,), up to 1: low for a signal that drifts when healthy, and so says little of a fault."""
 
     @classmethod
     def fit(cls, runs: Sequence[Floats], depth: int) -> Self:
         """runs: (n, q) each, at least `depth` long."""
         mean, covariance = moments(runs, depth)
-        variances, directions = spectrum(covariance)
-        # The symmetric root keeps each axis tied to its signal, so that assets can be compared.
-        whitener = directions / np.sqrt(variances + NOISE_FLOOR) @ directions.T
-        return cls(depth, mean, whitener)
+        rows = np.concatenate(runs)
+        rows = rows @ _whitener(moments([rows], 1)[1])
+        parts = np.array_split(rows, max(1, len(rows) // BRIEF))
+        within = np.mean([part.var(axis=0) for part in parts], axis=0)
+        steadiness = np.sqrt((within + QUIETEST) / (rows.var(axis=0) + QUIETEST))
+        return cls(depth, mean, _whitener(covariance), steadiness)
 
     def signature(self, stretch: Floats) -> Signature:
         """stretch: (n, q), with n at least the depth."""
@@ -78,6 +84,8 @@ class Reference(NamedTuple):
         matrix[:-1, :-1] = energy - common * np.eye(size)
         matrix[-1, :-1] = matrix[:-1, -1] = level / np.sqrt(2)
         matrix[-1, -1] = common
+        trust = np.append(np.tile(self.steadiness, self.depth), 1)
+        matrix *= np.outer(trust, trust)
 
         # A well-measured signature must match more closely. So must one that reshapes a whole
         # spectrum, as bearing faults do, since all of those look partly alike.
@@ -125,6 +133,13 @@ def rearranged(signatures: Stored, columns: Sequence[int], width: int, depth: in
 def angles_between(first: Floats, second: Floats, rank: int = 3) -> Floats:
     """The principal angles, in degrees, between the strongest directions of two signatures."""
     return np.degrees(principal_angles(_strongest(first, rank), _strongest(second, rank)))
+
+
+def _whitener(covariance: Floats) -> Floats:
+    """The symmetric one keeps each axis tied to its signal, so that assets can be compared."""
+    variances, directions = spectrum(covariance)
+    whitener: Floats = directions / np.sqrt(variances + NOISE_FLOOR) @ directions.T
+    return whitener
 
 
 def _strongest(signature: Floats, rank: int) -> Floats:

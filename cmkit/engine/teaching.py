@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
-from cmkit.contracts.detector import Windows
+from cmkit.contracts.detector import AdaptiveDetector, Windows
 from cmkit.contracts.episode import UNKNOWN
 from cmkit.contracts.source import Floats
 from cmkit.engine.calibration import default_delays
@@ -14,6 +15,7 @@ from cmkit.engine.columns import complete_runs
 from cmkit.engine.model import Model
 from cmkit.engine.modes import ALIKE, FITS, Case
 from cmkit.engine.signature import Reference, Signature, rearranged
+from cmkit.engine.streaks import Flags
 from cmkit.engine.training import Lesson
 from cmkit.errors import CmkitError, TooLittleDataError, suggestion
 
@@ -41,7 +43,7 @@ def study(model: Model, mode: str, recording: Lesson, time: int) -> tuple[Case, 
     """-> the case that a recording, begun at `time`, makes for `mode`, and any doubts about it."""
     mode, reference = checked_name(mode), _reference(model)
     whole = modelled_runs(model, recording)
-    least = max(LEAST_ROWS, reference.depth, model.shape.window)
+    least = max(LEAST_ROWS, reference.depth, model.modes.lead)
     runs = [model.standardise(run) for run in whole if len(run) >= least]
     if not runs:
         raise TooLittleDataError(
@@ -49,7 +51,8 @@ def study(model: Model, mode: str, recording: Lesson, time: int) -> tuple[Case, 
         )
 
     doubts = []
-    if not (spells := _abnormal_spells(model, runs, least)):
+    judged = [run for run in runs if len(run) >= model.shape.window]
+    if not (spells := _abnormal_spells(model, judged, least)) and judged:
         doubts.append("the modelled signals show nothing abnormal, so it may never be named")
 
     def signatures_of(parts: Sequence[Floats]) -> list[Signature]:
@@ -70,6 +73,17 @@ def modelled_runs(model: Model, lesson: Lesson) -> list[Floats]:
     """The stretches (n, q) that have all of the model's signals, in their own units."""
     columns = [lesson.signals.index(name) for name in model.about.columns.modelled]
     return complete_runs([run[:, columns] for run in lesson.runs])
+
+
+def abnormal(model: Model, run: Floats) -> Flags:
+    """Which windows of a standardised run (n, q) are over the limit. The model stays as it is."""
+    assert model.fitted
+    windows = Windows(run, model.shape.window, model.shape.stride, after_gap=True)
+    if model.about.learning.adapt:
+        detector = deepcopy(model.fitted.detector)
+        assert isinstance(detector, AdaptiveDetector)
+        return detector.score_and_learn(windows)[0].score > model.limit
+    return model.fitted(windows).score > model.limit
 
 
 def with_cases(model: Model, cases: Sequence[Case], taught_on: Model | None = None) -> Model:
@@ -142,16 +156,16 @@ def _reference(model: Model) -> Reference:
 
 def _abnormal_spells(model: Model, runs: Sequence[Floats], least: int) -> list[Floats]:
     """The parts that an alarm would cover, so that a recording may include healthy time."""
-    assert model.fitted
     window, _, stride = model.shape
     on = default_delays(model.shape).on
     spells = []
     for run in runs:
-        scores = model.fitted(Windows(run, window, stride, after_gap=True)).score
-        starts = np.flatnonzero(scores > model.limit) * stride
+        starts = np.flatnonzero(abnormal(model, run)) * stride
         for spell in np.split(starts, np.flatnonzero(np.diff(starts) > model.modes.length) + 1):
             if len(spell):
-                spells.append(run[spell[min(on, len(spell)) - 1] : spell[-1] + window])
+                raised = spell[min(on, len(spell)) - 1] + window
+                first = raised - model.modes.lead if spell[0] else 0
+                spells.append(run[first : max(spell[-1] + window, first + least)])
     longest = max(map(len, spells), default=0)
     return [spell for spell in spells if len(spell) >= max(least, longest / 4)]
 

@@ -119,6 +119,13 @@ def test_a_running_daemon_takes_up_a_label_for_the_whole_library(plant):
         plant.until("SELECT 1 FROM fault_history WHERE asset = 'p2' AND mode = 'cavitation'")
 
 
+def test_an_episode_shorter_than_the_settling_time_can_be_taught_and_tried(plant):
+    gate = 'running = { signal = "current", above = 2, settle = "90min" }'
+    plant.write(CONFIG.replace('learn = "20min"', gate))
+    assert "Taught" in plant.do("label", CAVITATION, "cavitation")
+    assert "% in alarm, as cavitation" in plant.do("baseline compare", "p1", plant.active)
+
+
 def test_an_asset_outside_the_library_is_not_taught(plant):
     plant.write(CONFIG + 'library = "others"')
     plant.do("label", CAVITATION, "cavitation")
@@ -156,6 +163,15 @@ def test_a_false_alarm_joins_the_baseline_only_with_the_users_say_so(plant):
     plant.do("baseline rollback", "p1")
     plant.record("p1", (400, 0.97, ()))
     assert plant.watch() == [("p1", "unknown")]
+
+
+def test_a_mode_that_resembles_a_new_operating_point_keeps_its_name(plant):
+    plant.record("p1", fault("belt-slip"), (600, 0.85, ()))
+    plant.watch()
+    plant.do("label", 4, "belt slip")
+    assert "Learned as healthy" in plant.do("close", 5, "--verdict", "false-alarm", "--learn")
+    plant.record("p1", fault("belt-slip"))
+    assert plant.watch() == [("p1", "belt slip")]
 
 
 def test_a_false_alarm_that_would_hide_a_confirmed_fault_is_not_learned(plant):

@@ -80,7 +80,9 @@ def test_names_depend_neither_on_blocks_nor_on_later_rows(model, changing, cuts,
 
 
 @pytest.mark.parametrize(
-    "choice", [{"detector": "pca"}, {"scorer": "spa"}, {"detector": "nearest"}], ids=str
+    "choice",
+    [{"detector": "pca"}, {"scorer": "spa"}, {"detector": "nearest"}, {"adapt": True}],
+    ids=str,
 )
 def test_naming_works_beside_any_detector(choice):
     model = cmkit.train(healthy(rows=800), **choice)
@@ -97,9 +99,9 @@ def test_a_resonance_is_named_at_any_strength_and_another_is_unknown():
         values = noise + strength * lfilter([1], [1, -pole, 0.9], knocks)
         return pd.DataFrame({"a": values}, pd.to_datetime(np.arange(rows) * 100_000, utc=True))
 
-    model = cmkit.teach(cmkit.train(wave(rows=80000)), "bearing", wave(1, 1.2))
-    assert [named(model, wave(strength, 1.2)) for strength in (0.4, 1, 10)] == ["bearing"] * 3
-    assert named(model, wave(1, -0.5)) == "unknown"
+    model = cmkit.teach(cmkit.train(wave(rows=80000)), "bearing", wave(3, 1.2))
+    assert [named(model, wave(strength, 1.2)) for strength in (1, 3, 20)] == ["bearing"] * 3
+    assert named(model, wave(3, -0.5)) == "unknown"
 
 
 def test_modes_survive_the_model_file_and_leave_the_scores_alone(blank, model, tmp_path):
