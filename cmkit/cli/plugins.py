@@ -68,13 +68,13 @@ def _show(registry: "Registry", name: str) -> None:
         click.secho(f"{name} ({kind})", bold=True)
         click.echo(_wrapped(summary(plugin), 2) + "\n")
         for option in options(plugin.config_class()):
-            default = option.default
             default = (
-                f"; default {default}"
-                if default not in ("", "required")
-                else default and "; required"
+                option.default
+                if option.default in ("", "required")
+                else f"default {option.default}"
             )
-            click.echo(f"  {click.style(option.name, bold=True)} ({option.type}{default})")
+            facts = "; ".join(filter(None, (option.type, default)))
+            click.echo(f"  {click.style(option.name, bold=True)} ({facts})")
             click.echo(_wrapped(option.help, 6))
         click.echo()
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from cmkit.contracts.source import Floats, Times
 from cmkit.errors import CmkitError
 from cmkit.files import arrow, spelling
-from cmkit.files.arrow import Cells, Mask
+from cmkit.files.arrow import Cells, Codes, Mask
 from cmkit.files.columns import Column
 from cmkit.files.date_order import ORDERS
 from cmkit.files.dates import DAY, Stamps, day_number, needs_order, split_stamps
@@ -32,6 +32,9 @@ class Moments(NamedTuple):
     """False where the time cannot be read."""
     local: Mask
     """True where the time is by the wall clock, and so still needs its zone."""
+
+    def select(self, rows: Codes) -> "Moments":
+        return Moments(self.times[rows], self.known[rows], self.local[rows])
 
     @classmethod
     def of(cls, times: Times, known: Mask, local: bool) -> "Moments":

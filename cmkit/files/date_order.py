@@ -76,7 +76,7 @@ class DateEvidence:
             doubt = "" if "." in example else f"the year in {example!r} was taken to come last"
         if len(orders) == 1 or "." in example:
             return orders[0], doubt
-        if self._days("dmy") == self._days("mdy"):
+        if all(day_number(text, "dmy") == day_number(text, "mdy") for text in self._spans):
             return None, doubt
         even = [order for order in orders if self._is_even(order)]
         if len(even) == 1:

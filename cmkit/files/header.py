@@ -141,6 +141,10 @@ def _clean(row: Row) -> Row:
     return Row(row.line, [re.sub(r"^[#%]+ *(?=\w)", "", cells[0]), *cells[1:]])
 
 
+def _cell_or_last(last: str, cell: str) -> str:
+    return cell or last
+
+
 def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
     """Names that are missing or not unique take more from the header's other rows."""
     names = chosen.cells
@@ -150,7 +154,7 @@ def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
         repeated = {name for name, count in Counter(names).items() if name and count > 1}
         other = [_cell(row, column) for column in range(len(names))]
         # A group's name stands over its first column only.
-        groups = list(accumulate(other, lambda last, cell: cell or last))
+        groups = accumulate(other, _cell_or_last)
         names = [
             f"{group} {name}".strip() if name in repeated else name or own
             for name, own, group in zip(names, other, groups, strict=True)

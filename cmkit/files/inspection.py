@@ -37,17 +37,17 @@ class Findings:
     copy_of: str | None = None
     _last: tuple[int, float] | None = None
     _flat_since: int = 0
-    _digest: "hashlib.blake2b" = field(default_factory=hashlib.blake2b)
+    digest: "hashlib.blake2b" = field(default_factory=hashlib.blake2b)
 
     def add(self, times: Times, values: Floats) -> None:
         """The next good values, in time order."""
-        self._digest.update(np.column_stack([times.view(np.float64), values]).data)
+        self.digest.update(np.column_stack([times.view(np.float64), values]).data)
         self.count += len(times)
         self.low, self.high = min(self.low, values.min()), max(self.high, values.max())
         if self._last is None:
             self._last, self._flat_since, self.moments = (times[0], values[0]), times[0], 1
         steps = np.diff(times, prepend=self._last[0]) / SECOND
-        self.moments += np.count_nonzero(steps)
+        self.moments += int(np.count_nonzero(steps))
         gaps = steps > (MAX_MISSED + 1.5) * (self.period or np.inf)
         self.gaps += int(gaps.sum())
         self.longest_gap = steps[gaps].max(initial=self.longest_gap)
@@ -106,7 +106,7 @@ def inspect_table(table: Table) -> Inspection:
                 findings.add(times[good], column[good])
     originals: dict[bytes, str] = {}
     for findings in signals:
-        original = originals.setdefault(findings._digest.digest(), findings.name)
+        original = originals.setdefault(findings.digest.digest(), findings.name)
         findings.copy_of = None if original == findings.name else original
     return Inspection(signals, ends[0], ends[-1])
 

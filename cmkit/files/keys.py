@@ -13,6 +13,7 @@ from cmkit.files.columns import Column
 from cmkit.files.sheet import Sheet
 
 _MOST_ROWS = 1_000_000
+_MOST_KEYS = 8
 
 
 def combine(columns: Sequence[Codes], rows: int) -> Codes:
@@ -39,7 +40,7 @@ class Survey:
                     arrow.select(batch.columns[column.index], moments.known)
                 )
                 found = [known.setdefault(text.strip(), len(known)) for text in texts]
-                codes[column].append(np.array(found, np.int32)[local])
+                codes[column].append(np.array(found, np.intp)[local])
             if sum(map(len, times)) * max(1, len(columns) // 8) >= _MOST_ROWS:
                 break
         self._times = np.concatenate(times)
@@ -66,6 +67,7 @@ class Survey:
         Earlier candidates are preferred.
         """
         extra = [c for c in dict.fromkeys(candidates) if c not in keys and self._recurs(c)]
+        extra = extra[:_MOST_KEYS]
         if not extra:
             return keys
         before, after = self._tangle(keys), self._tangle([*keys, *extra])
@@ -93,4 +95,4 @@ class Survey:
         repeats = len(ranks) - len(np.unique(offsets + ranks[order]))
         forward, backward = offsets + ranks[order], offsets - ranks[order]
         behind = min((way < np.maximum.accumulate(way)).sum() for way in (forward, backward))
-        return np.array([repeats, behind]) / len(ranks)
+        return np.array([repeats / len(ranks), behind / len(ranks)])

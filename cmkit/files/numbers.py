@@ -95,6 +95,7 @@ class Numbers:
         self._mark, self._usual = marks
         self._analog = False
         self._castable = True
+        self._suffix = ""
 
     @property
     def is_text(self) -> bool:
@@ -109,7 +110,7 @@ class Numbers:
             values = self._spelled(pc.utf8_trim_whitespace(cells), lines)
         values = self._without_markers(values)
         self._see(values)
-        self.good += len(values) - np.count_nonzero(np.isnan(values))
+        self.good += len(values) - int(np.count_nonzero(np.isnan(values)))
         return values
 
     def count_bad(self, text: str, count: int) -> None:
@@ -128,10 +129,12 @@ class Numbers:
         return None
 
     def _spelled(self, cells: Cells, lines: Lines) -> Floats:
+        if self._suffix:
+            cells = pc.replace_substring_regex(cells, self._suffix, r"\1")
         self._mark = self._mark or shown_mark(cells)
         mark = self._mark or self._usual
         plain = arrow.matches(cells, rf"[-+]?\d+(?:\{mark or '.'}\d*)?(?:[eE][-+]?\d{{1,3}})?")
-        self._castable = plain.mean() > 0.9  # a cast that fails is slow
+        self._castable = plain.mean() > 0.9 and not self._suffix  # a cast that fails is slow
         simple = pc.replace_substring(pc.utf8_ltrim(arrow.select(cells, plain), "+"), ",", ".")
         values = np.full(len(cells), np.nan)
         values[plain] = arrow.to_numpy(simple.cast(pa.float64()), np.float64)
@@ -159,6 +162,8 @@ class Numbers:
             if 2 * counts[fits].sum() > bare + counts[[np.isfinite(n) for n, _ in found]].sum():
                 self.unit = first
         factors = {unit: rescale(unit, self.unit) for unit in {unit for _, unit in found}}
+        if self.unit and self.unit in factors:  # from now on it is cut off all cells at once
+            self._suffix = rf"(\d) ?{re.escape(self.unit)}$"
         return np.array([number * factors[unit] for number, unit in found])
 
     def _without_markers(self, values: Floats, count: bool = True) -> Floats:

@@ -54,9 +54,9 @@ class _Series:
         backward = steps[steps != 0] % self._wrap > self._wrap / 2
         direction = -1 if 2 * backward.sum() > len(backward) else 1
         wraps = np.cumsum(steps * direction < -self._wrap // 23) * direction
-        times = times + (start // self._wrap + wraps) * self._wrap
-        self._last = int(times[-1])
-        return times
+        unwrapped: Times = times + (start // self._wrap + wraps) * self._wrap
+        self._last = int(unwrapped[-1])
+        return unwrapped
 
 
 class Reader:
@@ -98,14 +98,18 @@ class Reader:
                 series = self._series.get((index, key)) or self._add_series(index, key)
                 if not series.signals:
                     continue
-                whole = len(rows) == len(batch.lines)
-                part = batch if whole else batch.select(rows)
-                own = moments if whole else Moments(*(array[rows] for array in moments))
-                values = np.empty((len(series.signals), len(rows)))
-                for place, (column, (_, numbers)) in enumerate(series.signals.items()):
-                    values[place] = self._values(part, column, numbers)
-                tags = tuple(name for name, _ in series.signals.values())
-                yield Block(tags, series.times(own, part.lines), values.T)
+                if len(rows) == len(batch.lines):
+                    yield self._block(series, batch, moments)
+                else:
+                    yield self._block(series, batch.select(rows), moments.select(rows))
+
+    def _block(self, series: _Series, batch: Batch, moments: Moments) -> Block:
+        signals = series.signals.items()
+        values = np.stack(
+            [self._values(batch, column, numbers) for column, (_, numbers) in signals]
+        )
+        tags = tuple(name for _, (name, _) in signals)
+        return Block(tags, series.times(moments, batch.lines), values.T)
 
     def check_ignored(self) -> None:
         for name in self._ignore:
@@ -198,7 +202,7 @@ def _scaled(
     for code in np.flatnonzero(np.isnan(factors) & (counts > 0)):
         numbers.count_bad(texts[code], int(counts[code]))
         numbers.good -= int(counts[code])
-    return values * np.array(factors)[codes]
+    return values * np.array(factors, np.float64)[codes]
 
 
 def _tag(text: str) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cmkit.contracts.source import Times
 from cmkit.errors import CmkitError
+from cmkit.files.arrow import Mask
 from cmkit.files.options import find_zone
 from cmkit.files.sheet import Lines
 from cmkit.times import SECOND, to_datetime
@@ -102,28 +103,25 @@ class LocalTimes:
         first, second = np.array(offsets, "m8[ns]").astype(np.int64)[codes].T
         return first, second
 
-    def _second_pass(self, times: Times, start: int, end: int, lines: Lines) -> Times:
-        """For the rows from `start` to `end`, all in the repeated hour: 1 in its second pass."""
+    def _second_pass(self, times: Times, start: int, end: int, lines: Lines) -> Mask:
+        """Which rows from `start` to `end`, all in the repeated hour, are its second pass."""
         around = np.diff(times[max(0, start - 2) : end + 2])
-        direction = -1 if (around < 0).sum() > (around > 0).sum() else 1
-        steps = np.diff(times[start:end]) * direction
-        outside = np.abs(
-            np.r_[np.diff(times[max(0, start - 2) : start + 1]), np.diff(times[end - 1 : end + 2])]
-        )
-        hourly = len(outside) and outside[outside > 0].min(initial=1 << 62) >= 3600 * SECOND
+        ahead, back = (around > 0).sum(), (around < 0).sum()
+        steps = np.diff(times[start:end]) * (-1 if back > ahead else 1)
+        before, after = times[max(0, start - 2) : start + 1], times[end - 1 : end + 2]
+        outside = np.abs(np.r_[np.diff(before), np.diff(after)])
+        # With a row an hour, the turn shows as a repeated time instead of a step back.
+        hourly = outside.any() and outside[outside > 0].min() >= 3600 * SECOND
         turns = np.flatnonzero(steps <= 0 if hourly else steps < -60 * SECOND)
-        sorted_by_clock = (
-            not len(turns) and len(steps) and (steps == 0).mean() > 0.3 and outside.all()
-        )
-        jumbled = len(around) > 3 and min((around < 0).mean(), (around > 0).mean()) > 0.34
-        if len(turns) > 1 or sorted_by_clock or jumbled:
+        in_pairs = not len(turns) and outside.all() and 3 * (steps == 0).sum() > len(steps)
+        jumbled = min(ahead, back) > 1 and 3 * min(ahead, back) > len(around)
+        if len(turns) > 1 or in_pairs or jumbled:
             fix = "the order of the rows does not tell which is meant; export the times in UTC"
             raise self._error(times[start], lines[start], "came twice", fix)
-        if len(turns):
-            after_turn = np.arange(end - start) > turns[0]
-        else:  # a file that starts in this hour and leaves it is past the turn
-            after_turn = np.full(end - start, start == 0 and end < len(times))
-        return (after_turn == (direction == 1)).astype(np.int64)
+        # A file that starts in this hour and leaves it without a turn began after the turn.
+        turn = turns[0] if len(turns) else -1 if start == 0 and end < len(times) else end
+        after_turn: Mask = np.arange(end - start) > turn
+        return ~after_turn if back > ahead else after_turn
 
     def _error(self, time: int, line: int, what: str, fix: str) -> CmkitError:
         moment = f"{to_datetime(time):%Y-%m-%d %H:%M:%S}"

@@ -62,7 +62,8 @@ def check_scorer(scorer: Scorer) -> None:
 def _machine(rows: int, signals: int, seed: int) -> Floats:
     """(rows, signals), about standardised: one oscillation seen in different phases."""
     angles = 0.4 * np.arange(rows)[:, None] + np.arange(signals) + seed
-    return 1.4 * np.sin(angles) + 0.1 * np.random.default_rng(seed).normal(size=angles.shape)
+    series: Floats = np.random.default_rng(seed).normal(1.4 * np.sin(angles), 0.1)
+    return series
 
 
 def _healthy(signals: int, scorer: str | None = None) -> Healthy:

@@ -119,9 +119,10 @@ def _check_time(nanoseconds: int, source: Source) -> None:
 
 
 def _same(item: Reading | Block, earlier: Reading | Block) -> bool:
-    if isinstance(item, Reading):
+    if not isinstance(item, Block) or not isinstance(earlier, Block):
         return True
-    return all(np.array_equal(item[i], earlier[i], equal_nan=True) for i in (1, 2))
+    same_times = np.array_equal(item.times, earlier.times)
+    return same_times and np.array_equal(item.values, earlier.values, equal_nan=True)
 
 
 def _readings(item: Reading | Block) -> list[Reading]:

@@ -210,4 +210,4 @@ def test_a_sink_must_deliver():
     events = check_sink(pager, lambda: pager.ids)
     assert len(pager.ids) == len(events) + 1
     with pytest.raises(AssertionError, match="did not arrive"):
-        check_sink(Pager(), lambda: [], seconds=1)
+        check_sink(Pager(), list, seconds=1)

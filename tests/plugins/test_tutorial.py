@@ -80,7 +80,8 @@ def test_the_modbus_source_finds_a_fault_through_a_restart(tutorial, tmp_path):
         assert box.stop() == 0
     finally:
         if box.process:
-            box.__exit__()
+            box.process.kill()
+            box.process.wait()
 
 
 def test_the_modbus_source_works_as_one_file_and_keeps_the_contract(tutorial):
