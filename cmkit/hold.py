@@ -6,6 +6,7 @@ The pipeline takes silence for missing data. Only the source knows whether silen
 
 import time as clocks
 from collections.abc import Iterable
+from functools import lru_cache
 from math import isfinite, nan
 
 import numpy as np
@@ -80,6 +81,11 @@ class _Asset:
         return Block(self.tags, np.array(times, dtype=np.int64), values)
 
 
+@lru_cache(maxsize=8)  # a source may have a Hold for each of a thousand devices
+def _by_tag(assets: tuple[tuple[str, ...], ...]) -> dict[str, tuple[str, ...]]:
+    return {tag: tags for tags in assets for tag in tags}
+
+
 class Hold:
     """Passes changes on at their own times, and repeats unchanged values once per period.
 
@@ -92,6 +98,7 @@ class Hold:
 
     def __init__(self, context: SourceContext, bridge: float, recorded: bool = False) -> None:
         self._context, self._bridge, self._recorded = context, bridge, recorded
+        self._siblings = _by_tag(tuple(context.assets))
         self._assets: dict[tuple[str, ...], _Asset] = {}
         self._places: dict[str, tuple[_Asset, int]] = {}
         self._latest = clocks.time_ns() + _DAY
@@ -149,7 +156,7 @@ class Hold:
         return 0 if self._recorded else clocks.monotonic_ns()
 
     def _place(self, tag: str) -> tuple[_Asset, int]:
-        tags = next((tags for tags in self._context.assets if tag in tags), (tag,))
+        tags = self._siblings.get(tag, (tag,))
         if tags not in self._assets:
             self._assets[tags] = _Asset(tags, self._context.tags.get(tag) or 1.0, self._bridge)
         self._places[tag] = self._assets[tags], tags.index(tag)

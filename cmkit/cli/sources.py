@@ -55,7 +55,7 @@ def browse(config_path: Path, source: str | None, match: str, wait: float) -> No
     for key, tag in zip(signal_names(tags), tags, strict=True):
         value = "" if tag.value is None else f"{tag.value:g}"
         remark = f"  # {value} {tag.unit}".rstrip("# ")
-        text = json.dumps(tag.tag.replace("${", "$${"), ensure_ascii=False)
+        text = json.dumps(tag.tag, ensure_ascii=False)
         click.echo(printable(f"{key} = {text}{remark}"))
 
 

@@ -2,6 +2,9 @@ import signal
 import subprocess
 
 import pytest
+from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from pydantic import ValidationError
 
 from cmkit import CmkitError
@@ -78,6 +81,16 @@ def test_topics_are_subscribed_on_every_connect(broker, tmp_path, protocol):
         broker.stop()
         assert "lost the connection" in str(mine.read_until_lost())
     mine.source.close()
+
+
+@pytest.mark.parametrize("qos", [0, 1, 2])
+def test_a_v5_publishers_properties_are_skipped_at_any_qos(broker, qos):
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = "long", "x" * 300
+    with host(broker) as mine, broker.client(protocol=MQTTv5) as client:
+        client.publish("plant/p", b'{"vib": 7}', qos, properties=properties)
+        mine.read_until(lambda: mine.values(TAG) == [7])
+    assert len(mine.receipts) == min(qos, 1)
 
 
 def test_a_frozen_broker_is_noticed(broker, monkeypatch):

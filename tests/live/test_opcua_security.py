@@ -7,15 +7,7 @@ from pydantic import ValidationError
 from cmkit import CmkitError
 from cmkit_plugins.opcua.config import OpcuaConfig
 from support.live import Host, make_certificate
-from support.opcua import Cable, NodeOpcua, asyncua_server, fingerprint, tag
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with NodeOpcua(tmp_path_factory.mktemp("server")) as server:
-        server.add("flow", counting=True)
-        server.call("count", every=20)
-        yield server
+from support.opcua import Cable, asyncua_server, fingerprint, tag
 
 
 def host(server, folder, **options):

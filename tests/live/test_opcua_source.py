@@ -7,11 +7,13 @@ import pytest
 from asyncua import ua
 
 from cmkit import CmkitError
+from cmkit.testing import check_source
 from cmkit.times import SECOND
 from cmkit_plugins.opcua import history, intake, source
 from support.live import Host
 from support.opcua import PLANT, Cable, NodeOpcua, asyncua_server, tag
 
+OTHER = "urn:other"
 either_way = pytest.mark.parametrize("poll", [False, True], ids=["subscribed", "polled"])
 
 
@@ -20,14 +22,6 @@ def in_a_hurry(monkeypatch):
     monkeypatch.setattr(source, "RETRY_INTERVAL", 0.2)
     monkeypatch.setattr("cmkit.hold.GRACE", SECOND // 2)
     monkeypatch.setattr("cmkit.hold.LAG", SECOND // 2)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """Shared, so each test uses names of its own."""
-    with NodeOpcua(tmp_path_factory.mktemp("server")) as server:
-        server.call("count", every=20)
-        yield server
 
 
 def host(server, names, period=0.1, context=None, **options):
@@ -180,26 +174,42 @@ def test_a_frozen_server_is_noticed_and_nothing_is_held_meanwhile(server, monkey
         mine.reopen()
 
 
-def test_after_a_restart_with_swapped_namespaces_the_right_pump_is_read(tmp_path):
-    by_index = "ns=2;s=flow"
+def test_after_each_restart_the_right_pump_is_read_though_namespaces_move(tmp_path):
+    by_index, outages = "ns=2;s=flow", []
     with NodeOpcua(tmp_path) as server:
         server.add("flow", value=1)
         with host(server, ["flow", by_index], context={"folder": tmp_path}) as mine:
             mine.read_until(lambda: mine.values(by_index))
-            server.stop()
-            mine.read_until_lost()
-            with pytest.raises(CmkitError, match="no connection"):
+            for value, namespaces in (2, [OTHER, PLANT]), (3, [PLANT, OTHER]), (4, [OTHER, PLANT]):
+                server.stop()
+                down = time.time_ns()
+                mine.read_until_lost()
+                with pytest.raises(CmkitError, match="no connection"):
+                    mine.reopen()
+                server.start(namespaces)
+                outages.append((down + SECOND // 2, time.time_ns() - SECOND // 2))
+                server.add("flow", namespace=OTHER, value=666)
+                server.add("flow", value=value)
                 mine.reopen()
-            down = time.time_ns()
-            server.start(["urn:other", PLANT])
-            up = time.time_ns()
-            server.add("flow", namespace="urn:other", value=666)
-            server.add("flow", value=2)
-            mine.reopen()
-            mine.read_until(lambda: mine.values(tag("flow")).count(2) > 3)
-    assert (set(mine.values(tag("flow"))), set(mine.values(by_index))) == ({1, 2}, {1})
+                mine.read_until(lambda value=value: value in mine.values(tag("flow")))
+    assert (set(mine.values(tag("flow"))), set(mine.values(by_index))) == ({1, 2, 3, 4}, {1, 3})
     assert "nsu=" in mine.context.problems[by_index]
-    assert not any(down < when < up - SECOND // 10 for when in mine.times(tag("flow")))
+    assert not any(down < when < up for when in mine.times(tag("flow")) for down, up in outages)
+
+
+@either_way
+def test_the_contract_is_kept(server, poll):
+    server.add(f"contract{poll}", counting=True)
+    assert check_source(host(server, [f"contract{poll}"], poll=poll).source)
+
+
+def test_a_server_with_a_wrong_clock_can_be_read_by_time_of_arrival(server):
+    server.add("unset")
+    started = time.time_ns()
+    with host(server, ["unset"], clock="arrival") as mine:
+        server.write(("unset", 5, 12_000))
+        mine.read_until(lambda: 5 in mine.values(tag("unset")))
+    assert min(mine.times(tag("unset"))) > started
 
 
 def test_history_comes_in_order_with_constants_filled_in_and_then_live_values(server, monkeypatch):

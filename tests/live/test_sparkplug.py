@@ -164,6 +164,16 @@ def test_joining_mid_session_waits_for_a_birth_and_asks_only_if_allowed(tmp_path
     assert asked == [("spBv1.0/g/NCMD/n", b"Node Control/Rebirth")] * rebirth
 
 
+def test_browsing_asks_for_a_birth_and_lists_its_metrics(tmp_path):
+    with Mosquitto(tmp_path) as broker, broker.listen("spBv1.0/+/NCMD/#") as commands:
+        options = {"url": broker.url, "topics": ["spBv1.0/#"], "rebirth": True}
+        with Host("mqtt", options, probing=True) as host:
+            broker.publish(data([0]))
+            host.read_until(lambda: commands)
+            broker.publish(births())
+            host.read_until(lambda: host.values(VIB) and host.values(RUN))
+
+
 def test_a_silent_node_is_not_vouched_for_until_its_death_is_overdue(monkeypatch):
     monkeypatch.setattr("cmkit.hold.LAG", 0)
     context = SourceContext(tags={VIB: 0.01})

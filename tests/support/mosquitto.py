@@ -53,11 +53,9 @@ class Mosquitto:
         self.process.wait()
 
     @contextmanager
-    def client(self, login=None, ca=None):
-        client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+    def client(self, ca=None, protocol=paho.MQTTv311):
+        client = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=protocol)
         client.max_inflight_messages_set(500)
-        if login:
-            client.username_pw_set(*login)
         if ca:
             client.tls_set(str(ca))
         client.connect("127.0.0.1", self.port)

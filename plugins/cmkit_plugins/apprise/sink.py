@@ -35,6 +35,7 @@ class AppriseSink(Sink):
         asset = apprise.AppriseAsset(app_id="cmkit", app_desc="cmkit", async_mode=False)
         self._apprise = apprise.Apprise(asset=asset)
         service = apprise.Apprise.instantiate(self.config.url.get_secret_value(), asset=asset)
+        assert service
         self._apprise.add(service)
 
     def send(self, event: Event) -> None:

@@ -8,13 +8,13 @@ import select
 import ssl
 import time
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from uuid import uuid4
 
 import paho.mqtt.client as paho
-from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 from pydantic import AnyUrl, SecretStr, UrlConstraints, model_validator
 
@@ -38,7 +38,7 @@ class BrokerConfig(Options):
     certificate: ConfigPath | None = None
     """A PEM client certificate, if the broker asks for one."""
     private_key: ConfigPath | None = None
-    """Its key, unless the certificate's file holds it."""
+    """Its key, unless the certificate's file holds it. It must not be encrypted."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -56,6 +56,32 @@ def new_client_id() -> str:
     return f"cmkit{uuid4().hex[:18]}"
 
 
+class Message(NamedTuple):
+    topic: bytes
+    payload: bytes
+    packet_id: int
+    """0 at QoS 0, which is not acknowledged."""
+    retained: bool
+    redelivered: bool
+
+
+class _Client(paho.Client):
+    """paho spends half its time building properties and locks for each message. This skips them."""
+
+    receive: Callable[[Message], None]
+
+    def _handle_publish(self) -> MQTTErrorCode:
+        flags, packet = self._in_packet["command"], bytes(self._in_packet["packet"])
+        end = 2 + int.from_bytes(packet[:2])
+        at = end + 2 if flags & 0b0110 else end
+        topic, packet_id = packet[2:end], int.from_bytes(packet[end:at])
+        if self._protocol == paho.MQTTv5:
+            size, digits = VariableByteIntegers.decode(packet[at : at + 4])
+            at += digits + size
+        self.receive(Message(topic, packet[at:], packet_id, flags & 1 > 0, flags & 8 > 0))
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
 class Link:
     def __init__(self, config: BrokerConfig, client_id: str, session_expiry: int = 0) -> None:
         """session_expiry: seconds that the broker keeps our messages after we leave."""
@@ -64,7 +90,7 @@ class Link:
         self.session_present = False
         self._answer: list[ReasonCode] | None = None
         self._farewell = ""
-        self.client = paho.Client(
+        self.client = _Client(
             CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=None if self.v5 else not session_expiry,
@@ -138,7 +164,7 @@ class Link:
             path.stat()  # ssl's own error names no file
         context = ssl.create_default_context(cafile=config.ca)
         if config.certificate:
-            context.load_cert_chain(config.certificate, config.private_key)
+            context.load_cert_chain(config.certificate, config.private_key, password="")
         return context
 
     def _answered(self, codes: list[ReasonCode]) -> None:

@@ -6,12 +6,12 @@ from collections import deque
 from functools import partial
 from typing import Annotated
 
-from paho.mqtt.client import MQTTMessage, topic_matches_sub
+from paho.mqtt.client import topic_matches_sub
 from paho.mqtt.subscribeoptions import SubscribeOptions
 from pydantic import Field
 
 from cmkit import Block, CmkitError, Options, Receipt, Seconds, Source, SourceContext
-from cmkit_plugins.mqtt.link import BrokerConfig, Link, new_client_id
+from cmkit_plugins.mqtt.link import BrokerConfig, Link, Message, new_client_id
 from cmkit_plugins.mqtt.mapping import Mapping
 from cmkit_plugins.mqtt.payloads import Payloads
 from cmkit_plugins.mqtt.sparkplug import NAMESPACE, Sparkplug
@@ -58,14 +58,13 @@ class MqttSource(Source):
         client_id = self._lasting_id()
         expiry = round(config.session) if client_id else 0
         self._link = link = Link(config, client_id or new_client_id(), expiry)
-        may_write = config.rebirth and not context.probing
-        self._sparkplug = Sparkplug(context, link.client.publish if may_write else None)
+        self._sparkplug = Sparkplug(context, link.client.publish if config.rebirth else None)
         self._payloads = Payloads(config.mapping, context)
         self._unconfirmed = self._messages = self._bytes = 0
         self._acks: list[int] = []
         self._topics: set[str] = set()
         self._silent, self._opened = set(config.topics), time.monotonic()
-        link.client.on_message = self._on_message
+        link.client.receive = self._on_message
         # The broker drops larger packets unseen, so those just past our limit still get counted.
         link.connect(ReceiveMaximum=self._window, MaximumPacketSize=4 * MAX_PAYLOAD)
         log = logging.getLogger("cmkit.source")
@@ -112,7 +111,7 @@ class MqttSource(Source):
         options = SubscribeOptions(qos=qos, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND)
         for topic in self.config.topics:
             how = {"options": options} if link.v5 else {"qos": qos}
-            (code,) = link.ask(partial(link.client.subscribe, topic, **how))  # type: ignore[arg-type]
+            (code,) = link.ask(partial(link.client.subscribe, topic, **how))
             if code.is_failure:
                 raise CmkitError(f"{self.config.url} refused the topic {topic}: {code}")
 
@@ -129,25 +128,25 @@ class MqttSource(Source):
             if time.monotonic() > deadline:
                 return
 
-    def _on_message(self, client: object, data: object, message: MQTTMessage) -> None:
-        payload = bytes(message.payload)
+    def _on_message(self, message: Message) -> None:
+        payload = message.payload
         self._messages += 1
         self._bytes += len(payload)
-        if message.qos:
-            self._acks.append(message.mid)
+        if message.packet_id:
+            self._acks.append(message.packet_id)
         try:
-            topic = message.topic
+            topic = message.topic.decode()
             if self._silent:
                 self._topics.add(topic)
-            if message.retain:  # of unknown age, and sent again at every start
+            if message.retained:  # of unknown age, and sent again at every start
                 self.context.count("retained")
             elif len(payload) > MAX_PAYLOAD:
                 self.context.count("too large")
             elif topic.startswith(NAMESPACE):
                 self._sparkplug.add(topic, payload)
             else:
-                self._payloads.add(topic, payload, message.dup)
-        except ValueError:
+                self._payloads.add(topic, payload, message.redelivered)
+        except Exception:  # a message that broke the connection would come back for ever
             self.context.count("unreadable")
 
     def _is_urgent(self) -> bool:

@@ -165,7 +165,7 @@ class Sparkplug:
         node.seq = payload.seq
 
     def _wait_for_birth(self, name: str, owner: str) -> None:
-        hint = "" if self._publish else " (a daemon with rebirth = true asks for one)"
+        hint = "" if self._publish else " (rebirth = true would ask for one)"
         self._context.report(owner, f"waiting for birth{hint}")
         self._request_rebirth(name, self._nodes[name])
 

@@ -32,7 +32,7 @@ class OpcuaConfig(Options):
     """The login; anonymous when absent."""
     password: SecretStr | None = None
     """Its password. Write "${NAME}" to take it from the environment."""
-    allow_plain_password: bool = False
+    allow_plain_login: bool = False
     """Send the password even though `security` is not "encrypt"."""
     poll: bool = False
     """Read the nodes again and again, for servers whose subscriptions are missing or poor."""
@@ -51,8 +51,8 @@ class OpcuaConfig(Options):
             raise ValueError("give the login as username and password, not in the url")
         if self.password and not self.username:
             raise ValueError("a password needs a username")
-        if self.password and self.security != "encrypt" and not self.allow_plain_password:
-            raise ValueError("the password could be read on the way; see allow_plain_password")
+        if self.password and self.security != "encrypt" and not self.allow_plain_login:
+            raise ValueError("the password could be read on the way; see allow_plain_login")
         if (self.certificate is None) != (self.private_key is None):
             raise ValueError("give both certificate and private_key, or neither")
         if self.security == "none" and (self.fingerprint or self.trusted):

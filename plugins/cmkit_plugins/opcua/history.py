@@ -25,8 +25,12 @@ def recorded_nodes(
 ) -> dict[str, ua.NodeId]:
     """Those of assets that have history for every signal: a part would look like dead sensors."""
     levels = session.read(list(nodes.values()), ua.AttributeIds.AccessLevel)
+    present = session.read_values(list(nodes.values()))
     kept = {
-        tag for tag, v in zip(nodes, levels, strict=True) if (v.to_python() or 0) & _HISTORY_READ
+        tag
+        for tag, level, value in zip(nodes, levels, present, strict=True)
+        # Pages are counted in values, so pages of waveforms would not be bounded.
+        if (level.to_python() or 0) & _HISTORY_READ and not isinstance(value, list)
     }
     whole = [tags for tags in context.assets if kept.issuperset(tags)]
     live = {tag for tags in context.assets if not kept.issuperset(tags) for tag in tags}

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable
 from datetime import timedelta
 from itertools import count
 from math import ceil
@@ -17,7 +16,7 @@ from cmkit_plugins.opcua.session import SESSION_TIMEOUT, Session, checked
 from cmkit_plugins.opcua.values import Values
 
 SILENCE = 15  # seconds without even a keep-alive, after which the link counts as lost
-_LONGEST_QUEUE, _MOST_REPUBLISHED = 1000, 100
+_LONGEST_QUEUE, _MOST_REPUBLISHED, _MOST_PARTS = 1000, 100, 25
 _GONE = (ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid)
 
 
@@ -96,11 +95,12 @@ class Subscription(Intake):
         self._interval = granted.RevisedPublishingInterval
         self._handles, self._tags, self._items = count(1), dict[int, str](), dict[str, int]()
         self._expected: int | None = None
+        self._parts = 0
         self._acks: list[ua.SubscriptionAcknowledgement] = []
         self._request: asyncio.Task[ua.PublishResponse] | None = None
 
     def _accepted(self, nodes: dict[str, ua.NodeId]) -> dict[str, ua.NodeId]:
-        def create(chunk: list[Any]) -> Awaitable[list[ua.MonitoredItemCreateResult]]:
+        def create(chunk: list[Any]) -> Any:
             parameters = ua.CreateMonitoredItemsParameters(
                 self._id, ua.TimestampsToReturn.Both, chunk
             )
@@ -135,7 +135,9 @@ class Subscription(Intake):
         self._take(message)
         # A keep-alive carries the number of the next message.
         self._expected = message.SequenceNumber + bool(message.NotificationData)
-        return [] if result.MoreNotifications else self._values.flush()
+        # Unchanged values are certain only once the server has told all, unless it never has.
+        self._parts = (self._parts + 1) % _MOST_PARTS if result.MoreNotifications else 0
+        return [] if self._parts else self._values.flush()
 
     def _bridge(self) -> float:
         return SESSION_TIMEOUT + SILENCE

@@ -46,7 +46,7 @@ def checked(response: Any) -> Any:
 class Session:
     def __init__(self, config: OpcuaConfig, folder: Path | None) -> None:
         self._config, self._folder = config, folder
-        self._chunk = 1
+        self._chunk, self._keyed = 1, 0.0
         self._established = self.cut = False
 
     def connect(self) -> bool:
@@ -96,7 +96,7 @@ class Session:
     def read(
         self, nodes: Sequence[ua.NodeId], attribute: int = ua.AttributeIds.Value
     ) -> list[ua.DataValue]:
-        def request(chunk: list[ua.ReadValueId]) -> Awaitable[list[ua.DataValue]]:
+        def request(chunk: list[ua.ReadValueId]) -> Any:
             both = ua.TimestampsToReturn.Both
             parameters = ua.ReadParameters(NodesToRead=chunk, TimestampsToReturn=both)
             return self.client.uaclient.read(parameters)
@@ -183,4 +183,4 @@ class Session:
         except OSError as error:
             raise CmkitError(str(error)) if error.filename else self.lost(str(error)) from error
         except ua.UaError as error:
-            raise CmkitError(f"{self._config.url}: {error or type(error).__name__}") from error
+            raise CmkitError(f"{self._config.url}: {str(error) or type(error).__name__}") from error

@@ -39,7 +39,7 @@ class WebhookConfig(Options):
 class _NoRedirect(urllib.request.HTTPRedirectHandler):
     """Following one would drop the body, and show the headers to another host."""
 
-    def redirect_request(self, *arguments: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *arguments: object) -> None:
         return None
 
 
