@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_BACKOFF = 30.0
 _HUNG_SECONDS = 60.0
+_AT_ONCE = 100
 
 
 class Outlet:
@@ -24,6 +25,9 @@ class Outlet:
         """The last entry of the outbox that is dealt with."""
         self.delivered = self.pending = 0
         self._sink, self._ledger = sink, ledger
+        self._missed_until = ledger.store.last_pruned() if sink.mirrors else 0
+        """While the cursor is below this, a mirror is sent the history. A restart begins again."""
+        self._past_sent = 0
         self._error: str | None = None
         self._is_open = False
         self._busy_since: float | None = None
@@ -46,11 +50,11 @@ class Outlet:
 
     def drain(self, patience: float, hurry: bool) -> None:
         """Wait until all is sent: `patience` seconds for each event, or in all if in a hurry."""
-        deadline, cursor = time.monotonic() + patience, self.cursor
+        deadline, progress = time.monotonic() + patience, (self.cursor, self._past_sent)
         self.wake()
-        while self._ledger.store.outbox(self.cursor, 1):
-            if self.cursor != cursor and not hurry:
-                deadline, cursor = time.monotonic() + patience, self.cursor
+        while self.cursor < self._missed_until or self._ledger.store.outbox(self.cursor, 1):
+            if (self.cursor, self._past_sent) != progress and not hurry:
+                deadline, progress = time.monotonic() + patience, (self.cursor, self._past_sent)
             if time.monotonic() > deadline:
                 log.warning("sink %s: some events wait in the outbox for the next run", self.name)
                 return
@@ -61,7 +65,9 @@ class Outlet:
         while not self._stopping.is_set():
             self._woken.clear()
             try:
-                if not self._catch_up():
+                if self.cursor < self._missed_until:
+                    self._send_past()
+                elif not self._catch_up():
                     self._woken.wait(1)  # other processes add events too, such as `cmkit ack`
                 self._error, backoff = None, 0.5
             except (Exception, SystemExit) as error:
@@ -72,10 +78,22 @@ class Outlet:
                 self._stopping.wait(backoff)
         self._close()
 
+    def _send_past(self) -> None:
+        entries = self._ledger.store.past_events(self._past_sent, _AT_ONCE)
+        self.pending = len(entries)
+        for number, event in entries:
+            if self._stopping.is_set():
+                break
+            self._send(event)
+            self._past_sent, self.pending = number, self.pending - 1
+        if not entries:
+            log.info("sink %s: has the earlier history now", self.name)
+            self.cursor = self._missed_until
+
     def _catch_up(self) -> bool:
         # Read before the outbox: whatever is stored meanwhile then still comes in order.
         unstored = self._ledger.unstored
-        entries = self._ledger.store.outbox(self.cursor, 100)
+        entries = self._ledger.store.outbox(self.cursor, _AT_ONCE)
         self.pending = len(entries)
         for number, event in entries:
             if self._stopping.is_set():

@@ -35,7 +35,7 @@ class Signature(NamedTuple):
     """From 1 up: what its distances are multiplied by."""
 
     def distance_to(self, other: "Signature") -> float:
-        cosine = np.vdot(self.matrix, other.matrix)
+        cosine = np.asarray(np.vdot(self.matrix, other.matrix), np.float64)
         return float(distance(cosine, np.minimum(self.strictness, other.strictness)))
 
 

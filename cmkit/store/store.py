@@ -186,16 +186,17 @@ class Store:
         with self.reading() as db:
             return [(seq, Event.model_validate_json(event)) for seq, event in db.execute(query)]
 
-    def past_events(self) -> Iterator[Event]:
-        """All that has happened, for a mirror that is new. The outbox may repeat some of it."""
-        done = 0
-        while True:
-            with self.reading() as db:
-                numbered = history.past(db, done, 100)
-            if not numbered:
-                return
-            done = numbered[-1][0]
-            yield from (event for _, event in numbered)
+    def last_pruned(self) -> int:
+        """The newest entry that the outbox no longer holds."""
+        query = """SELECT coalesce((SELECT min(seq) - 1 FROM outbox),
+            (SELECT seq FROM sqlite_sequence WHERE name = 'outbox'), 0)"""
+        with self.reading() as db:
+            return int(db.exec_driver_sql(query).scalar_one())
+
+    def past_events(self, after: int, limit: int) -> list[tuple[int, Event]]:
+        """All that has happened, numbered apart from the outbox, which may repeat some of it."""
+        with self.reading() as db:
+            return history.past(db, after, limit)
 
     def cursor(self, sink: str) -> int:
         with self.reading() as db:

@@ -105,7 +105,7 @@ def test_a_new_mirror_gets_the_past_and_a_bare_alarm_erases_no_review(month, pos
     url = postgres.new_database()
     with closing(sink_to(url)) as sink:
         sink.open()
-        for past in month.past_events():
+        for _, past in month.past_events(0, 100):
             sink.send(past)
         deliver(month, url)
         for statement in (
@@ -116,6 +116,33 @@ def test_a_new_mirror_gets_the_past_and_a_bare_alarm_erases_no_review(month, pos
         sink.send(event(4, 4 * DAY, 5 * DAY, asset="fan"))
     found = query(url, "SELECT acknowledged_by, state FROM fault_history WHERE local_id = 4")
     assert found == [("planner", "ended")]
+
+
+def test_a_sink_added_later_gets_the_history_despite_a_refusal_and_a_kill(month, tmp_path):
+    month.maintain(Retention(), sinks=[])
+    assert not month.outbox(0, 1)
+    (tmp_path / "data.csv").write_text(
+        f"time,level\n{at(0).isoformat()},1\n{at(1).isoformat()},2\n"
+    )
+    config = """
+        box = "box"
+        sources.file = { type = "csv", path = "data.csv" }
+        assets.tank = { source = "file", period = "1s" }
+        sinks.copy = { type = "sql", url = "sqlite:///copy.db" }
+    """
+    with closing(sink_to(f"sqlite:///{tmp_path}/copy.db")) as sink:
+        sink.open()
+    with closing(sqlite3.connect(tmp_path / "copy.db", isolation_level=None)) as copy:
+        copy.execute("""CREATE TRIGGER outage BEFORE INSERT ON cmkit_episodes WHEN new.local_id = 3
+            BEGIN SELECT raise(ABORT, 'no room'); END""")
+        with Box(tmp_path, config) as box:
+            wait_for(lambda: "no room" in box.log)
+        assert copy.execute("SELECT count(*) FROM fault_history").fetchone() == (2,)
+        copy.execute("DROP TRIGGER outage")
+        assert [box.start().wait(), box.start().wait()] == [0, 0]
+        for statement in ("SELECT * FROM fault_history", "SELECT * FROM fault_actions"):
+            assert sorted(copy.execute(statement)) == sorted(box.sql(statement))
+    assert box.log.count("has the earlier history") == 1
 
 
 def test_the_grafana_dashboard(month, postgres):
