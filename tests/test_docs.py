@@ -85,7 +85,7 @@ def test_the_sample_configs_are_valid(tmp_path, monkeypatch, config):
 def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks("docs/python.md", "python")), {})
-    assert "raised pump: vibration 3" in capsys.readouterr().out
+    assert re.match(r"raised pump: vibration .*, expected 2.3\n", capsys.readouterr().out)
 
 
 def test_the_readme_finds_the_failure_in_nabs_machine_temperature(

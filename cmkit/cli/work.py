@@ -16,7 +16,6 @@ from cmkit.engine.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table
 from cmkit.model_file import pack_model
-from cmkit.registry import Registry
 from cmkit.replay import Progress, Replay, no_progress, train_on
 from cmkit.validation import validate
 
@@ -33,9 +32,6 @@ class Job:
     reading: ReadOptions
     folder: Path = field(default_factory=Path.cwd)
     """Where relative names start, since a worker may run elsewhere."""
-    plugin_files: tuple[Path, ...] = field(
-        default_factory=lambda: tuple(Registry.installed().files)
-    )
 
     def __post_init__(self) -> None:
         with_plugins(validate(Settings, self.settings).learning)
@@ -78,9 +74,6 @@ class Job:
         )
 
     def _open(self, name: str, progress: Progress = no_progress) -> Table:
-        for plugin in self.plugin_files:
-            if plugin not in Registry.installed().files:
-                Registry.installed().add_file(plugin)
         return open_table(
             name if Path.cwd() == self.folder else self.folder / name, self.reading, progress
         )

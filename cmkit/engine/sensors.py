@@ -61,7 +61,8 @@ class Sensors(Remembers):
         values = rows.values
         same = values == np.concatenate([self.previous[None], values[:-1]])
         self.previous = values[-1].copy()
-        repeats = streak(same, self.repeats) if len(same) > 1 else (self.repeats + 1) * same
+        lasting = len(same) > 1 and same.any()
+        repeats = streak(same, self.repeats) if lasting else (self.repeats + 1) * same
         self.repeats = repeats[-1].copy()
         missing, suspect = np.isnan(values), repeats >= self.suspect_after
         unusable = missing | suspect

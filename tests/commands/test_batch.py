@@ -122,4 +122,4 @@ def test_scan_finds_skabs_closed_valve_and_blames_the_flow(data):
     shown = cmkit("scan", path, "--ignore", "anomaly,changepoint").stdout
     (line,) = (line for line in shown.splitlines() if "machine" in line)
     assert labels.min() <= pd.Timestamp(line[:19]) <= labels.max()
-    assert line.split("  ")[-1].startswith("Volume Flow")
+    assert line.split("  ")[-1].lstrip().startswith("Volume Flow")

@@ -98,7 +98,8 @@ def _weights(products: Floats, count: int, context: list[int], drifting: Flags) 
     near = min(depth, SHARED_LAGS) * width
     # With hardly more rows than weights, a plain regression would fit the noise.
     shrinkage = 0.1 * min(near / count, 1) ** 4
-    precision = np.linalg.inv(covariance[-near:, -near:] + shrinkage * np.eye(near))
+    shrunk = covariance[-near:, -near:] + shrinkage * np.eye(near)
+    precision = np.linalg.inv(shrunk).astype(np.float64, copy=False)
     relation = np.zeros((width, size))
     relation[:, -near:] = np.einsum(
         "ja,ajp->jp", _own_inverse(precision, width), precision.reshape(-1, width, near)

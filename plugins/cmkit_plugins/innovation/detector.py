@@ -30,6 +30,9 @@ class InnovationDetector(Detector):
     folds = 0
     hysteresis = 0.5
 
+    _overlap: tuple[bytes, Floats] | None = None
+    """The rows at the end of the latest block of windows, and the features of their parts."""
+
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:
         lengths, width = np.array([len(run) for run in healthy.runs]), healthy.runs[0].shape[1]
         usual_run = int(lengths @ lengths / healthy.rows)
@@ -46,7 +49,7 @@ class InnovationDetector(Detector):
         return Shape(window, min(depth, window), 1)
 
     def fit(self, healthy: Healthy) -> None:
-        self._channels, self._normal = learn(healthy, self.shape)
+        self._use(*learn(healthy, self.shape))
 
     def score(self, windows: Windows) -> Scores:
         blame = np.maximum(self.views(windows).max(axis=0), 0) ** 2
@@ -58,31 +61,57 @@ class InnovationDetector(Detector):
         Of the newest part: the level of VALUE, RELATION and INNOVATION, and the spread of STEP.
         Lasting: the level of VALUE and RELATION, and the spread of RELATION, INNOVATION and STEP.
         """
-        normal, parts, count = self._normal, Parts.of(self.shape), windows.size
-        series = windows.series[: (count - 1) * windows.stride + windows.length]
-        features, apart = parts.of_windows(self._channels(series), count, windows.stride)
-        np.log(np.maximum(features[SPREAD], normal.floor), out=features[SPREAD])
-        features -= normal.centre
-        self._excuse(features[LEVEL])
-        levels, spreads = parts.by_window(features, apart)
+        normal, features = self._normal, self._features(windows)
+        levels, spreads = features[LEVEL], features[SPREAD]
 
         newest = np.abs(levels[:STEP, :, -1])
         # A signal on its way to another level has uneven steps without being noisy.
         moved = np.abs(levels[VALUE, :, -1] - levels[VALUE, :, 0])
-        jitter = spreads[STEP, :, -1] - np.log1p(moved / np.exp(normal.centre[SPREAD, STEP]))
+        jitter = spreads[STEP:, :, -1] - np.log1p(moved / self._usual_step)
         lasting = (
             lasting_level(levels[:INNOVATION], normal.scatter),
             lasting_spread(spreads[RELATION:]),
         )
-        views = np.concatenate([newest, jitter[None], *lasting]) * normal.inverse_tolerance
+        views = np.concatenate([newest, jitter, *lasting]) * normal.inverse_tolerance
         # A move to a level that was seen in learning is no fault, however sudden.
-        views[INNOVATION] = np.minimum(views[INNOVATION], newest[VALUE] / (MARGIN * normal.seen))
+        np.minimum(views[INNOVATION], newest[VALUE] / self._well_beyond, out=views[INNOVATION])
         return views
+
+    def _features(self, windows: Windows) -> Floats:
+        """(2, 4, q, parts, m)"""
+        parts, count, stride = self._parts, windows.size, windows.stride
+        end = (count - 1) * stride + windows.length
+        shared = parts.number * parts.rows + self.shape.depth - 2
+        series = windows.series[windows.length - 1 - shared : end]
+        overlap, self._overlap = self._overlap, None
+        if stride > 1 or count <= parts.rows:
+            each = parts.of_windows(self._channels(series), count, stride)
+            return parts.by_window(self._deviations(each), count)
+
+        # Each part belongs to several windows, also of the next block, and is summarised once.
+        known = (parts.number - 1) * parts.rows
+        if overlap and overlap[0] == series[:shared].tobytes():
+            new = self._deviations(parts.every(self._channels(series[known:]), 1))
+            features = np.concatenate([overlap[1], new], axis=-1)
+        else:
+            features = self._deviations(parts.every(self._channels(series), 1))
+        self._overlap = series[count:].tobytes(), features[..., count:].copy()
+        return parts.by_window(features, parts.rows)
+
+    def _deviations(self, features: Floats) -> Floats:
+        """Levels and spreads (2, 4, q, m) -> how far each is from normal, in place."""
+        spreads = features[SPREAD]
+        np.log(np.maximum(spreads, self._normal.floor), out=spreads)
+        features -= self._normal.centre
+        self._excuse(features[LEVEL])
+        return features
 
     def _excuse(self, levels: Floats) -> None:
         """Take from the levels (4, q, m) what a linear model cannot know away from its data."""
         normal = self._normal
         way = way_from(normal.points, levels[VALUE]) - normal.radius
+        if way.max() <= 0 and (np.abs(levels[VALUE]) <= self._reach).all():
+            return
         excuse: Floats | float = 0.0
         if normal.context.size:
             furthest = way[:, normal.context].max(axis=1)
@@ -91,7 +120,7 @@ class InnovationDetector(Detector):
         # It takes two signals to make another operating point; one alone is a fault.
         way.sort()
         excuse = np.maximum(excuse, curvature(way[:, -min(2, way.shape[1])]))
-        beyond = np.maximum(np.abs(levels[VALUE]) - LEEWAY * normal.seen, 0)
+        beyond = np.maximum(np.abs(levels[VALUE]) - self._reach, 0)
         _shrink(levels[RELATION], excuse + normal.gains @ beyond + np.minimum(beyond, normal.drift))
 
     def expect(self, window: Floats) -> Floats:
@@ -108,8 +137,16 @@ class InnovationDetector(Detector):
         return self._channels._asdict() | self._normal._asdict()
 
     def restore(self, state: State) -> None:
-        self._channels = Channels(*(state[name] for name in Channels._fields))
-        self._normal = Normal(*(state[name] for name in Normal._fields))
+        self._use(
+            Channels(*(state[name] for name in Channels._fields)),
+            Normal(*(state[name] for name in Normal._fields)),
+        )
+
+    def _use(self, channels: Channels, normal: Normal) -> None:
+        self._channels, self._normal, self._overlap = channels, normal, None
+        self._parts = Parts.of(self.shape)
+        self._usual_step = np.exp(normal.centre[SPREAD, STEP])
+        self._reach, self._well_beyond = LEEWAY * normal.seen, MARGIN * normal.seen
 
 
 def _shrink(values: Floats, by: Floats) -> None:

@@ -99,7 +99,9 @@ def _tolerances(found: Habits, shift: Floats, quantum: Floats) -> Floats:
     unexplained = np.clip((noise / noise[VALUE]) ** 2, 0.4, 1)
     lasting = np.max([found.lasting[levels], next_quantum, noise * unexplained], axis=0)
 
-    jitter = np.maximum(found.sudden[SPREAD, STEP], np.log(LEAST_NOISE_CHANGE))
+    # The floor hides how much the steps of a coarse signal vary by chance.
+    coarseness = quantum / np.exp(found.centre[SPREAD, STEP])
+    jitter = np.maximum(found.sudden[SPREAD, STEP], np.log(LEAST_NOISE_CHANGE + 1.5 * coarseness))
     spreads = np.maximum(found.lasting[SPREAD], np.log(LEAST_NOISE_CHANGE))
     spreads[RELATION] *= MARGIN  # the noise of other signals leaks in
     return np.vstack([sudden, shift, jitter, lasting, spreads[RELATION:]])

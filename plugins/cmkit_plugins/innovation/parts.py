@@ -28,21 +28,33 @@ class Parts(NamedTuple):
     def every(self, channels: Floats, hop: int) -> Floats:
         """(4 q, n) -> (2, 4, q, m), for the parts that begin every `hop` rows."""
         count = (channels.shape[1] - self.rows) // hop + 1
-        return _summarise(_slide(channels, 0, (1, 0), (count, hop), (self.rows, 1)))
+        return self._summarise(channels, 1, count, hop)
 
-    def of_windows(self, channels: Floats, count: int, stride: int) -> tuple[Floats, int]:
-        """For the last `count` windows -> (2, 4, q, m), and how far apart a window's parts are."""
-        first = channels.shape[1] - (count - 1) * stride - self.number * self.rows
-        if stride == 1 and count > self.rows:
-            # Each part belongs to several windows, and is summarised only once.
-            return self.every(channels[:, first:], 1), self.rows
-        axes = (self.number, self.rows), (count, stride), (self.rows, 1)
-        return _summarise(_slide(channels, first, *axes)), count
+    def of_windows(self, channels: Floats, count: int, stride: int) -> Floats:
+        """(4 q, n) -> (2, 4, q, m): the first part of `count` windows, then the second, and on."""
+        return self._summarise(channels, self.number, count, stride)
 
     def by_window(self, features: Floats, apart: int) -> Floats:
         """(..., m) -> (..., parts, windows), as a view."""
-        count = features.shape[-1] - (self.number - 1) * apart
-        return _slide(features, 0, (self.number, apart), (count, 1))
+        features, size = np.ascontiguousarray(features), features.itemsize
+        shape = *features.shape[:-1], self.number, features.shape[-1] - (self.number - 1) * apart
+        strides = *features.strides[:-1], apart * size, size
+        return np.ndarray(shape, features.dtype, features, 0, strides)
+
+    def _summarise(self, channels: Floats, number: int, count: int, hop: int) -> Floats:
+        """For `count` sets, `hop` rows apart, of `number` parts each -> (2, 4, q, number count)"""
+        channels, size, rows = np.ascontiguousarray(channels), channels.itemsize, self.rows
+        shape = len(channels), number, count, rows
+        strides = channels.strides[0], rows * size, hop * size, size
+        parts = np.ndarray(shape, channels.dtype, channels, 0, strides)
+        summary = np.empty((2, 4, len(channels) // 4, number, count))
+        step = max(1, _VALUES_AT_ONCE * count // parts.size)
+        for start in range(0, count, step):
+            ordered = parts[:, :, start : start + step].copy()
+            ordered.sort()
+            both = _weights(rows) @ ordered.reshape(4, -1, rows).mT
+            summary[..., start : start + step] = both.swapaxes(0, 1).reshape(*summary.shape[:4], -1)
+        return summary.reshape(2, 4, -1, number * count)
 
 
 def lasting_level(deviations: Floats, scatter: Floats) -> Floats:
@@ -59,27 +71,6 @@ def lasting_spread(deviations: Floats) -> Floats:
     # By chance, a log spread falls further than it rises.
     least: Floats = np.maximum(latest.min(axis=-2), -0.8 * latest.max(axis=-2))
     return least
-
-
-def _slide(values: Floats, first: int, *axes: tuple[int, int]) -> Floats:
-    """A view in which the last axis, from `first` on, becomes `axes` of (count, step)."""
-    values, size = np.ascontiguousarray(values), values.itemsize
-    shape = (*values.shape[:-1], *[count for count, _ in axes])
-    strides = (*values.strides[:-1], *[step * size for _, step in axes])
-    return np.ndarray(shape, values.dtype, values, first * size, strides)
-
-
-def _summarise(parts: Floats) -> Floats:
-    """(4 q, k, m, rows) -> (2, 4, q, k m)"""
-    channels, number, count, rows = parts.shape
-    summary = np.empty((2, 4, channels // 4, number, count))
-    step = max(1, _VALUES_AT_ONCE * count // parts.size)
-    for start in range(0, count, step):
-        ordered = parts[:, :, start : start + step].copy()
-        ordered.sort()
-        both = _weights(rows) @ ordered.reshape(4, -1, rows).mT
-        summary[..., start : start + step] = both.swapaxes(0, 1).reshape(*summary.shape[:4], -1)
-    return summary.reshape(2, 4, -1, number * count)
 
 
 @cache

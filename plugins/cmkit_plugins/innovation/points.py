@@ -29,8 +29,8 @@ def operating_points(levels: Floats, parts: Parts, hop: int) -> tuple[Floats, Fl
 
 def way_from(points: Floats, levels: Floats) -> Floats:
     """(q, m) -> (m, q): each signal's distance from the nearest operating point."""
-    nearest = (levels.T @ points.T - (points * points).sum(axis=1) / 2).argmax(axis=1)
-    way: Floats = np.abs(levels.T - points[nearest])
+    nearest = (levels.T @ points.T - np.vecdot(points, points) / 2).argmax(axis=1)
+    way: Floats = np.abs(levels.T - points.take(nearest, axis=0))
     return way
 
 

@@ -121,7 +121,7 @@ class Pump:
             if fault.actuator:
                 _spoil(inputs, ACTUATORS.index(fault.actuator), fault, input_noise)
         states = self._advance(inputs @ B.T + shocks * DISTURBANCE * load)
-        values = AT_REST + states @ C.T + inputs @ D.T + sensor_noise * NOISE
+        values: Floats = AT_REST + states @ C.T + inputs @ D.T + sensor_noise * NOISE
         for fault in faults:
             if fault.sensor:
                 _spoil(values, SIGNALS.index(fault.sensor), fault, fault_noise)
