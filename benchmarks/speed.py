@@ -110,7 +110,7 @@ def plant(folder):
         yield f"{assets} assets: {_plant(folder / str(assets), assets)}"
 
 
-def _plant(folder, assets, warm_up=40, seconds=60):
+def _plant(folder, assets, warm_up=120, seconds=60):
     folder.mkdir()
     model = cmkit.train(pump_frame(5000))
     for number in range(assets):  # told apart, so that the daemon cannot share them in memory

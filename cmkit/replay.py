@@ -1,9 +1,12 @@
 """Drives the pipeline over recordings, training in between where it asks for a model."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,11 +19,13 @@ from cmkit.engine.monitor import Monitor
 from cmkit.engine.results import Update
 from cmkit.engine.settings import Settings
 from cmkit.errors import CmkitError, TooLittleDataError, blamed_on, suggestion
-from cmkit.files import Table
 from cmkit.times import SECOND, parse_duration, spell_duration, to_ns
 
+if TYPE_CHECKING:  # the reader takes 50 MB, which a daemon on live data should not pay
+    from cmkit.files import Table
+
 Progress = Callable[[float], None]
-Recordings = Iterable[tuple[str, Table]]
+Recordings = Iterable[tuple[str, "Table"]]
 FOREVER = 3e9
 """Seconds of learning that never end by themselves."""
 _HEAD_ROWS = 32768
@@ -44,7 +49,7 @@ class Replay:
         self._episodes: dict[tuple[str, datetime], Episode] = {}
 
     @classmethod
-    def scoring(cls, name: str, table: Table, model: Model, settings: Settings) -> "Replay":
+    def scoring(cls, name: str, table: Table, model: Model, settings: Settings) -> Replay:
         running = settings.running or model.about.learning.running
         needed = {*model.about.columns.watched, *([running.signal] if running else [])}
         wanted = dict.fromkeys(
@@ -63,7 +68,7 @@ class Replay:
     @classmethod
     def scanning(
         cls, name: str, table: Table, learn: int | str | datetime, settings: Settings
-    ) -> "Replay":
+    ) -> Replay:
         rows, seconds = _learning_span(table, learn)
         period = settings.period or _period(table, table.signals, rows, seconds)
         settings = settings.model_copy(update={"learn": seconds or FOREVER})

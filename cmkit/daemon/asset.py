@@ -5,7 +5,6 @@ holds the pipeline's memory, and a restart replays the samples that came after i
 """
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -16,11 +15,12 @@ import numpy as np
 from cmkit.config import AssetConfig
 from cmkit.contracts.episode import AssetState
 from cmkit.contracts.source import Block, Floats, Times
+from cmkit.daemon.checkpoint import Checkpoint, Schedule
+from cmkit.daemon.gathering import LONGEST_WAIT
 from cmkit.daemon.ledger import Ledger, identity
 from cmkit.daemon.trainer import Trainer
 from cmkit.engine.align import estimate_period
 from cmkit.engine.episodes import Change
-from cmkit.engine.memory import pack, unpack
 from cmkit.engine.monitor import Monitor
 from cmkit.engine.results import Update
 from cmkit.errors import CmkitError, TooLittleDataError
@@ -31,8 +31,6 @@ from cmkit.times import to_ns
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_FORMAT = 1
-_CHECKPOINT_ROWS, _CHECKPOINT_LEAST_SECONDS, _CHECKPOINT_MOST_SECONDS = 3600, 30, 3600
 _TIMES_FOR_PERIOD = 32
 
 
@@ -59,7 +57,7 @@ class Asset:
         self._training: Future[str] | None = None
         self.score: float | None = None
         self._replaying = False
-        self._checkpointed = (0, time.monotonic())
+        self._schedule = Schedule()
 
     @property
     def newest(self) -> int | None:
@@ -71,6 +69,14 @@ class Asset:
     def floor(self) -> int | None:
         """Rows before this time are of no more use."""
         return self.monitor.aligner.too_late if self.monitor else None
+
+    @property
+    def decisive_time(self) -> int:
+        """Rows before this time cannot raise an alarm, and are soon followed by more."""
+        monitor, silence = self.monitor, self.config.silence or np.inf
+        if monitor and monitor.period < LONGEST_WAIT < silence / 4:
+            return monitor.decisive_time
+        return 0
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -91,11 +97,11 @@ class Asset:
         """
         store = self._ledger.store
         self.position, packed = store.checkpoint(self.name) or (0, None)
-        saved: dict[str, Any] = unpack(packed) if packed else {}
+        saved = (Checkpoint.unpacked(packed) if packed else None) or Checkpoint()
         self.given_file = given_file
-        self.signals = self.signals or tuple(saved.get("signals", ()))
+        self.signals = self.signals or saved.signals
         self._replaying = self._restore(saved)
-        return given_file is not None and given_file != saved.get("given")
+        return given_file not in (None, saved.given_file)
 
     def replay(self) -> None:
         """Catch up with the samples stored since the checkpoint. Their results are stored too."""
@@ -111,23 +117,20 @@ class Asset:
         self._replaying = False
         self.checkpoint()
 
-    def _restore(self, saved: dict[str, Any]) -> bool:
-        memory, period = saved.get("memory"), self.config.period or saved.get("period")
-        same = (
-            saved.get("format") == CHECKPOINT_FORMAT
-            and tuple(saved["signals"]) == self.signals
-            and saved["period"] in (None, period)
-        )
+    def _restore(self, saved: Checkpoint) -> bool:
+        """Whether the pipeline is now as it was."""
+        memory, period = saved.memory, self.config.period or saved.period
+        same = saved.signals == self.signals and saved.period in (None, period)
         if self.signals:
             self._start(period)
         if memory and not same:
             log.warning("%s: its signals or period changed, so it starts afresh", self.name)
         if memory and same and self.monitor:
-            if saved["model"]:
-                self._use(saved["model"])
-            if self.model_file == saved["model"]:
+            if saved.model_file:
+                self._use(saved.model_file)
+            if self.model_file == saved.model_file:
                 self.monitor.recall(memory)
-        return same and self.model_file == saved["model"]
+        return same and self.model_file == saved.model_file
 
     def _start(self, period: float | None) -> None:
         config = self.config
@@ -244,13 +247,13 @@ class Asset:
 
     def offer(self, file: str | None) -> None:
         """Change to the model that the store has as active, if that is another one."""
-        known = (None, self.model_file, self._refused_file)
-        if file not in known and self.monitor and not self._training:
+        known = (self.model_file, self._refused_file)
+        if file and file not in known and self.monitor and not self._training:
             self._use(file)
             self._record(self.monitor.resume())
             self.checkpoint()
 
-    def _use(self, file: Any) -> None:
+    def _use(self, file: str) -> None:
         assert self.monitor
         try:
             model = from_shelf(self._ledger.store, file)
@@ -272,26 +275,17 @@ class Asset:
 
     @property
     def checkpoint_due(self) -> bool:
-        position, at = self._checkpointed
-        often = self.position - position >= _CHECKPOINT_ROWS
-        seconds = _CHECKPOINT_LEAST_SECONDS if often else _CHECKPOINT_MOST_SECONDS
-        return self.position > position and time.monotonic() - at > seconds
+        return self._schedule.is_due(self.position)
 
     def checkpoint(self) -> int:
         """Returns its size. None is made while rows are held back, as it would lack them."""
         monitor = self.monitor
         if self._head or (monitor and monitor.backlog):
             return 0
-        saved = {
-            "format": CHECKPOINT_FORMAT,
-            "signals": self.signals,
-            "period": monitor and monitor.period,
-            "model": self.model_file,
-            "given": self.given_file,
-            "memory": monitor and monitor.memory(),
-        }
-        self._ledger.batch.checkpoints[self.name] = self.position, (packed := pack(saved))
-        self._checkpointed = self.position, time.monotonic()
+        period, memory = (monitor.period, monitor.memory()) if monitor else (None, None)
+        packed = Checkpoint(self.signals, period, self.model_file, self.given_file, memory).packed()
+        self._ledger.batch.checkpoints[self.name] = self.position, packed
+        self._schedule.done(self.position)
         return len(packed)
 
     def status(self) -> AssetStatus:

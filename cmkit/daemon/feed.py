@@ -54,6 +54,10 @@ class Feed:
             self._room.notify()
         return taken
 
+    @property
+    def stopping(self) -> bool:
+        return self._stopping.is_set()
+
     def stop(self) -> None:
         self._stopping.set()
         self._stored_some.set()

@@ -2,13 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from cmkit.config import Config
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.feed import Feed
+from cmkit.daemon.gathering import Gathering, Share
 from cmkit.daemon.ledger import Ledger
 from cmkit.daemon.routing import Router
 from cmkit.daemon.system import HangGuard, HungError
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 MOST_HELD_VALUES = 4_000_000
 """What may wait for an asset's model. A live source's rows are given up beyond that."""
+MANY_ASSETS = 100
+"""With fewer on a source, there is time to judge each row as it comes."""
 _MOST_STUCK_THREADS = 5
 _PAUSE_AFTER_ERROR, _PAUSE_AFTER_HANG = 30.0, 600.0
 
@@ -44,6 +47,7 @@ class Line:
         self.watchman = Watchman(name, self.assets, ledger)
         self.ended = False
         self._router: Router | None = None
+        self._gathering = Gathering(lambda asset: self.assets[asset].decisive_time)
         self._waiting: dict[str, Asset] = {}
         self._paused_until: dict[str, float] = {}
         self._stuck: list[Feed] = []
@@ -94,7 +98,13 @@ class Line:
         if not self.ended and (live or not (self._waiting or self._ledger.error)):
             finished = self.feed.finished
             blocks, receipts = self.feed.take()
-            self._deal(blocks, live)
+            shares = list(self._deal(blocks, live)) if blocks else []
+            if live and len(self.assets) >= MANY_ASSETS:
+                hurry = finished or self.feed.stopping or any(r.urgent for r in receipts)
+                shares, receipts = self._gathering.sift(shares, receipts, hurry)
+            for name, times, values in shares:
+                asset = self.assets[name]
+                self._guarded(asset, len(times), self._take, asset, times, values)
             self._ledger.receipts += receipts
             if finished:
                 self._finish()
@@ -127,9 +137,7 @@ class Line:
             if active.get(name) != asset.model_file:
                 self._guarded(asset, 10**6, asset.offer, active.get(name))
 
-    def _deal(self, blocks: list[Block], live: bool) -> None:
-        if not blocks:
-            return
+    def _deal(self, blocks: list[Block], live: bool) -> Iterator[Share]:
         if not live:
             self._tags_seen.update(block.tags for block in blocks)
         if self._router is None:
@@ -149,7 +157,7 @@ class Line:
             if self._paused_until.get(name, 0) > time.monotonic():
                 asset.dropped["detector"] += len(times)
             elif len(times):
-                self._guarded(asset, len(times), self._take, asset, times, values)
+                yield name, times, values
 
     def _take(self, asset: Asset, times: Times, values: Floats) -> None:
         newest = asset.newest

@@ -7,13 +7,13 @@ import numpy as np
 from cmkit.contracts.episode import UNKNOWN, Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.align import Rows
-from cmkit.engine.calibration import default_delays
 from cmkit.engine.episodes import ChangeType, Episodes
 from cmkit.engine.explain import sentence
 from cmkit.engine.gate import Gate, RunDown
 from cmkit.engine.judge import Judge, Judged
 from cmkit.engine.layout import Layout
 from cmkit.engine.memory import Remembers
+from cmkit.engine.model import Model
 from cmkit.engine.naming import Naming
 from cmkit.engine.settings import Settings
 from cmkit.engine.streaks import Counts, Flags, Latch, fill_forward, stretches
@@ -89,18 +89,27 @@ class Alarm(Remembers):
         """The machine has stopped. What was about to raise an alarm starts over."""
         self.by_score.bad_for[:] = self.by_limit.bad_for[:] = 0
 
+    def rows_to_raise(self, model: Model | None) -> int:
+        """The fewest further rows after which an alarm can rise; a limit's delay at most."""
+        rows = self.by_limit.rows_to_raise(self._steps(self.settings.on_delay, 1, LIMIT_ON_ROWS))
+        if not model:
+            return rows
+        on = self._steps(self.settings.on_delay, model.shape.stride, model.delays.on)
+        return min(rows, self.by_score.rows_to_raise(on))
+
+    def _steps(self, seconds: float | None, stride: int, default: int) -> int:
+        return default if seconds is None else 1 + round(seconds / self.period / stride)
+
     def _delays(
         self, stride: int, on: int, off: int, stopping: Flags | None
     ) -> tuple[int | Counts, int]:
         """In steps of `stride` rows: the user's delays, or else these."""
-
-        def steps(seconds: float | None, default: int) -> int:
-            return default if seconds is None else 1 + round(seconds / self.period / stride)
-
-        on, off = steps(self.settings.on_delay, on), steps(self.settings.off_delay, off)
+        on = self._steps(self.settings.on_delay, stride, on)
+        off = self._steps(self.settings.off_delay, stride, off)
         if stopping is None:
             return on, off
-        return np.where(stopping[:, None], max(on, steps(self.run_down.seconds, on)), on), off
+        running_down = max(on, self._steps(self.run_down.seconds, stride, on))
+        return np.where(stopping[:, None], running_down, on), off
 
     def _limits(self, values: Floats, stopping: Flags | None) -> Flags | None:
         if not self.layout.has_limits:
@@ -118,12 +127,7 @@ class Alarm(Remembers):
         bad = judged.score > model.limit
         if self.by_score.idle and not bad.any():
             return None
-        on, off, hysteresis = default_delays(
-            model.shape, model.fitted.detector if model.fitted else None
-        )
-        if model.about.learning.adapt:
-            # What it has seen once soon stops being strange, so it cannot wait for a streak.
-            on, off, hysteresis = 1, max(model.shape.window, 30), 1.0
+        on, off, hysteresis = model.delays
         good = judged.score <= hysteresis * model.limit
         blamed = fill_forward(judged.blame.argmax(axis=1), bad, self.blamed)
         self.blamed = int(blamed[-1])

@@ -1,13 +1,13 @@
-"""Sets the limit from healthy time that the fit has not seen, and the alarm's default delays."""
+"""Sets the limit from healthy time that the fit has not seen."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from cmkit.contracts.detector import Detector, Healthy, Scores, Shape, Windows
+from cmkit.contracts.detector import Healthy, Scores, Shape, Windows
 from cmkit.contracts.source import Floats
 from cmkit.errors import CmkitError, TooLittleDataError
 
@@ -15,20 +15,6 @@ Judge = TypeVar("Judge", bound=Callable[[Windows], Scores])
 
 HELD_OUT_ALONE = 0.25
 """The share of the healthy time that is kept from the only fit."""
-
-
-class Delays(NamedTuple):
-    on: int
-    """Raise after this many windows in a row with score > limit."""
-    off: int
-    """Clear after this many windows in a row with score <= hysteresis * limit."""
-    hysteresis: float
-
-
-def default_delays(shape: Shape, detector: Detector | None = None) -> Delays:
-    # A longer window sees fainter faults, whose scores hover around the limit for longer.
-    off = max(6, (shape.window // shape.stride - 40) // 4)
-    return Delays(on=3, off=off, hysteresis=(detector or Detector).hysteresis)
 
 
 def standardisation(rows: Floats) -> tuple[Floats, Floats]:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from cmkit.times import spell_duration
 
 FARTHEST = 1e6
 """Standardised values are cut off here, so that no square of them overflows."""
+
+
+class Delays(NamedTuple):
+    on: int
+    """Raise after this many windows in a row with score > limit."""
+    off: int
+    """Clear after this many windows in a row with score <= hysteresis * limit."""
+    hysteresis: float
 
 
 @dataclass(frozen=True)
@@ -97,6 +105,17 @@ class Model:
         digest = hashlib.blake2b(text.encode(), digest_size=6)
         digest.update(self.centre.tobytes())
         return digest.hexdigest()
+
+    @cached_property
+    def delays(self) -> Delays:
+        """The alarm's defaults."""
+        window, _, stride = self.shape
+        if self.about.learning.adapt:
+            # What it has seen once soon stops being strange, so it cannot wait for a streak.
+            return Delays(on=1, off=max(window, 30), hysteresis=1.0)
+        # A longer window sees fainter faults, whose scores hover around the limit for longer.
+        off = max(6, (window // stride - 40) // 4)
+        return Delays(3, off, (self.fitted.detector if self.fitted else Detector).hysteresis)
 
     @property
     def signals(self) -> tuple[str, ...]:

@@ -109,6 +109,12 @@ class Monitor(Remembers):
     def ready_to_train(self) -> bool:
         return not self.judge and not self.rows_to_learn
 
+    @property
+    def decisive_time(self) -> int:
+        """No sample before this time can raise a machine alarm."""
+        rows = self.alarm.rows_to_raise(self.model) - bool(self.aligner.waiting)
+        return (self.aligner.newest or 0) + int((rows - 0.5) * self.aligner.period)
+
     def push(self, times: Times, values: Floats) -> Update:
         """times (n,) in nanoseconds; values (n, signals), NaN where absent or bad."""
         step = max(1, _MOST_VALUES // len(self.signals))

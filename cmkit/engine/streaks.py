@@ -47,6 +47,10 @@ class Latch(Remembers):
         self.idle = True
         """Nothing is on or about to be, so a caller may skip `step` for rows that are not bad."""
 
+    def rows_to_raise(self, on: int) -> int:
+        """The fewest further rows after which a switch that is off can be on."""
+        return on if self.idle else on - int(self.bad_for.max(where=~self.active, initial=0))
+
     def step(self, bad: Flags, good: Flags, on: int | Counts, off: int | Counts) -> Flags:
         """bad, good (n, k) -> (n, k): which switches are on after each row."""
         bad_for, good_for = streak(bad, self.bad_for), streak(good, self.good_for)

@@ -10,7 +10,6 @@ import numpy as np
 from cmkit.contracts.detector import AdaptiveDetector, Windows
 from cmkit.contracts.episode import UNKNOWN
 from cmkit.contracts.source import Floats
-from cmkit.engine.calibration import default_delays
 from cmkit.engine.columns import complete_runs
 from cmkit.engine.model import Model
 from cmkit.engine.modes import ALIKE, FITS, Case
@@ -30,18 +29,19 @@ SAME = 0.98
 """The cosine from which one signature can stand for another."""
 
 
-def checked_name(text: str) -> str:
-    name = text.strip()
+def checked_name(text: str, known: Iterable[str] = ()) -> str:
+    """A known name keeps its spelling, since a tablet capitalises what is typed."""
+    name = " ".join(text.split())
     if not 0 < len(name) <= LONGEST_NAME or not name.isprintable():
         raise CmkitError(f"a fault's name takes 1 to {LONGEST_NAME} printable characters")
     if name.lower() == UNKNOWN:
         raise CmkitError(f'"{UNKNOWN}" is what cmkit says of a fault without a name; pick another')
-    return name
+    return next((other for other in known if other.casefold() == name.casefold()), name)
 
 
 def study(model: Model, mode: str, recording: Lesson, time: int) -> tuple[Case, list[str]]:
     """-> the case that a recording, begun at `time`, makes for `mode`, and any doubts about it."""
-    mode, reference = checked_name(mode), _reference(model)
+    mode, reference = checked_name(mode, model.modes.names), _reference(model)
     whole = modelled_runs(model, recording)
     least = max(LEAST_ROWS, reference.depth, model.modes.lead)
     runs = [model.standardise(run) for run in whole if len(run) >= least]
@@ -112,7 +112,7 @@ def with_cases(model: Model, cases: Sequence[Case], taught_on: Model | None = No
 
 def renamed(model: Model, old: str, new: str) -> Model:
     """If `new` is taught already, the two modes become one."""
-    new = checked_name(new)
+    new = checked_name(new, set(model.modes.names) - {old})
     return _keeping(
         model, (c._replace(mode=new) if c.mode == old else c for c in model.modes.cases)
     )
@@ -157,7 +157,7 @@ def _reference(model: Model) -> Reference:
 def _abnormal_spells(model: Model, runs: Sequence[Floats], least: int) -> list[Floats]:
     """The parts that an alarm would cover, so that a recording may include healthy time."""
     window, _, stride = model.shape
-    on = default_delays(model.shape).on
+    on = model.delays.on
     spells = []
     for run in runs:
         starts = np.flatnonzero(abnormal(model, run)) * stride

@@ -1,0 +1,43 @@
+"""What an asset's pipeline remembers, as it is stored, and how often to store it."""
+
+import time
+from typing import Any, NamedTuple, Self
+
+from cmkit.engine.memory import pack, unpack
+
+FORMAT = 1
+_ROWS, _LEAST_SECONDS, _MOST_SECONDS = 3600, 30, 3600
+
+
+class Checkpoint(NamedTuple):
+    signals: tuple[str, ...] = ()
+    period: float | None = None
+    model_file: str | None = None
+    given_file: str | None = None
+    """The shelved copy of the config's `model`."""
+    memory: dict[str, Any] | None = None
+
+    def packed(self) -> bytes:
+        return pack({"format": FORMAT, **self._asdict()})
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Self | None:
+        """None if it has another format."""
+        saved = unpack(packed)
+        if saved.pop("format") != FORMAT:
+            return None
+        return cls(**saved | {"signals": tuple(saved["signals"])})
+
+
+class Schedule:
+    """Checkpoints come often enough to keep the replay after a restart short."""
+
+    def __init__(self) -> None:
+        self.done(0)
+
+    def done(self, position: int) -> None:
+        self._position, self._at = position, time.monotonic()
+
+    def is_due(self, position: int) -> bool:
+        rows, seconds = position - self._position, time.monotonic() - self._at
+        return rows > 0 and seconds > (_LEAST_SECONDS if rows >= _ROWS else _MOST_SECONDS)
