@@ -23,6 +23,8 @@ from cmkit.times import to_datetime
 
 FITS = 0.8
 """A mode at this distance or more is not the fault at hand."""
+TIE = 0.97
+"""The nearest mode must be within this share of the runner-up's distance, or chance decides."""
 ALIKE = 0.5
 """Two recordings of one fault may lie this far apart."""
 
@@ -139,8 +141,7 @@ class ModeLibrary:
         key = stretch.tobytes()  # live data asks about one stretch in many calls
         if (name := self._latest.get(key)) is None:
             signature = self._signature(stretch)
-            matches = self._matches(signature) if signature else []
-            name = next((match.mode for match in matches if match.distance < FITS), UNKNOWN)
+            name = _choice(self._matches(signature)) if signature else UNKNOWN
             self._latest.clear()
             self._latest[key] = name
         return name
@@ -182,6 +183,13 @@ class ModeLibrary:
         )
         arrays = (state[name] for name in Reference._fields[1:])
         return cls(shape, cases, Reference(int(state["depth"]), *arrays))
+
+
+def _choice(matches: list[Match]) -> str:
+    if not matches or matches[0].distance >= FITS:
+        return UNKNOWN
+    best, *others = matches
+    return UNKNOWN if others and best.distance >= TIE * others[0].distance else best.mode
 
 
 def _shared(signatures: Stored) -> Stored:

@@ -90,7 +90,7 @@ class Reference(NamedTuple):
         # A well-measured signature must match more closely. So must one that reshapes a whole
         # spectrum, as bearing faults do, since all of those look partly alike.
         precision, breadth = max(0, 1 - scatter), weights.std()
-        return Signature(_unit(matrix), 1 + precision * max(0.8, breadth) / 2)
+        return Signature(_unit(matrix), 1 + 0.55 * precision * max(0.8, breadth))
 
 
 def moments(runs: Sequence[Floats], depth: int) -> tuple[Floats, Floats]:

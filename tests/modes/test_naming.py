@@ -131,3 +131,10 @@ def test_a_model_of_constant_signals_says_why_it_cannot_be_taught():
     model = cmkit.train(frame(np.ones((200, 3))))
     with pytest.raises(cmkit.CmkitError, match="constant"):
         cmkit.teach(model, "open", frame(np.zeros((200, 3))))
+
+
+def test_a_tie_between_two_modes_gives_no_name(blank):
+    model = cmkit.teach(blank, "cavitation", faulty("cavitation", 1))
+    assert named(model, faulty("cavitation", 2)) == "cavitation"
+    model = cmkit.teach(model, "air in the inlet", faulty("cavitation", 1))
+    assert named(model, faulty("cavitation", 2)) == "unknown"
