@@ -11,23 +11,29 @@ from cmkit.engine import teaching
 from cmkit.engine.model import Model
 from cmkit.engine.settings import Settings
 from cmkit.errors import CmkitError, TooLittleDataError
-from cmkit.store import Actions, ModelRecord, Store
+from cmkit.store import ModelRecord, Store
 
 log = logging.getLogger(__name__)
 
 
-def label_episode(config: Config, store: Store, episode_id: int, name: str, actor: str) -> str:
-    """Record the fault's name, and teach it from the data kept with the episode.
+def spelled(store: Store, episode_id: int, name: str) -> str:
+    """A name for an episode's fault, written as its asset's library has it."""
+    episode, _ = store.episode(episode_id)
+    return teaching.checked_name(name, _known(store, episode.asset))
 
-    Labelling it again corrects the library too. Returns what was taught, in words.
-    """
-    name = teaching.checked_name(name)
-    Actions(store, actor).name(episode_id, name)
+
+def _known(store: Store, asset: str) -> list[str]:
+    record = versions.latest(store, asset, "active")
+    return list(record.summary.get("modes", ())) if record else []
+
+
+def teach(config: Config, store: Store, episode_id: int, name: str) -> str:
+    """Teach a mode from the data kept with an episode, in place of what that taught before."""
     episode, _ = store.episode(episode_id)
     if episode.kind != "machine":
         return f"Episode {episode_id} is named, and not taught, since it is a {episode.kind} fault."
     asset, settings = episode.asset, versions.asset_config(config, episode.asset)
-    teacher = versions.load(store, versions.active(store, asset))
+    teacher = versions.current(store, asset)
     data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
     if episode.model not in (None, teacher.id) and not data.stands_out_from(teacher, settings):
         # From before an overhaul: the fault is a departure from the baseline of its own day.
@@ -35,10 +41,20 @@ def label_episode(config: Config, store: Store, episode_id: int, name: str, acto
         data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
     case, doubts = data.case(name, teacher, settings)
     taught, failures = edit(config, store, asset, lambda m: teaching.with_cases(m, [case], teacher))
-    alike = teaching.lookalikes(versions.load(store, versions.active(store, asset)), name)
+    alike = teaching.lookalikes(versions.current(store, asset), name)
     assets = taught[0] if len(taught) == 1 else f"{len(taught)} assets"
     done = f'Taught "{name}" from episode {episode_id} to {assets}'
     return "; ".join([done, *doubts, *alike, *failures]) + "."
+
+
+def forget(config: Config, store: Store, episode_id: int) -> list[str]:
+    """Take back what an episode has taught, if anything, and say so."""
+    asset, source = store.episode(episode_id)[0].asset, stored.source_of(episode_id)
+    cases = versions.current(store, asset).modes.cases if _known(store, asset) else ()
+    if not (names := [case.mode for case in cases if case.source == source]):
+        return []
+    _, failures = edit(config, store, asset, lambda model: teaching.without(model, source=source))
+    return [f'Episode {episode_id} is no longer a case of "{names[0]}".', *failures]
 
 
 def edit(

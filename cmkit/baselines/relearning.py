@@ -9,14 +9,13 @@ from cmkit.baselines import comparison, stored, versions
 from cmkit.baselines.library import carry_over
 from cmkit.config import Config
 from cmkit.contracts.source import Floats
-from cmkit.engine import teaching
 from cmkit.engine.model import Model
 from cmkit.engine.settings import Settings
 from cmkit.engine.training import Lesson, train
 from cmkit.errors import CmkitError
 from cmkit.model_shelf import register
 from cmkit.replay import Recordings, lesson_from
-from cmkit.store import ModelRecord, Store
+from cmkit.store import Actions, ModelRecord, Store
 from cmkit.times import to_ns
 
 _LAST = 2**62
@@ -43,25 +42,26 @@ def recorded_lesson(config: Config, store: Store, asset: str, recordings: Record
 def _settings_to_learn(config: Config, store: Store, asset: str) -> tuple[Settings, Model]:
     """And the active model. An asset that was given a model file learns as that model did."""
     settings = versions.asset_config(config, asset)
-    model = versions.load(store, versions.active(store, asset))
+    model = versions.current(store, asset)
     learning = dict(model.about.learning) if settings.model else {}
     running = settings.running or learning.get("running")
     update = learning | {"period": model.about.period, "running": running}
     return settings.model_copy(update=update), model
 
 
-def activate(config: Config, store: Store, record: ModelRecord, actor: str, force: bool) -> str:
+def activate(config: Config, actions: Actions, record: ModelRecord, force: bool) -> str:
     """Unless forced, refuses a baseline that would miss a stored fault."""
-    asset, settings = record.asset, versions.asset_config(config, record.asset)
+    store, asset = actions.store, record.asset
+    settings = versions.asset_config(config, asset)
     with versions.editing(store):
-        old = versions.load(store, versions.active(store, asset))
+        old = versions.current(store, asset)
         if old.id == record.id:
             raise CmkitError(f"baseline {record.id} is active already")
         new = carry_over(store, asset, settings, old, versions.load(store, record))
         if not force and (missed := _missed(store, asset, settings, old, new)):
             raise CmkitError(f"baseline {new.id} would miss {missed}; --force accepts that")
         versions.rewrite(store, record, new)
-        store.activate_model(asset, record.id, actor)
+        store.activate_model(asset, record.id, actions.actor)
     return f"{asset}: baseline {new.id} is now active, in place of {old.id}."
 
 
@@ -70,18 +70,15 @@ def accept_false_alarm(config: Config, store: Store, episode_id: int, actor: str
 
     Nothing changes unless the new baseline is mostly quiet on it and catches the stored faults.
     """
-    episode, review = store.episode(episode_id)
-    if episode.kind != "machine" or review.verdict != "false-alarm":
-        raise CmkitError("only a machine episode that is closed as a false alarm can be learned")
+    episode, _ = store.episode(episode_id)
     asset, settings = episode.asset, versions.asset_config(config, episode.asset)
     with versions.editing(store):
-        old = versions.load(store, versions.active(store, asset))
+        old = versions.current(store, asset)
         data = stored.episode_data(store, episode_id, stored.signals_of(settings, old))
         lesson = data.lesson(old, settings)
         if not (before := data.share_in_alarm(old, settings)):
             return f"Baseline {old.id} takes this behaviour as healthy already."
-        library = teaching.without(old, source=stored.source_of(episode_id))
-        new = carry_over(store, asset, settings, library, train(_widened(old, lesson)))
+        new = carry_over(store, asset, settings, old, train(_widened(old, lesson)))
         if (left := data.share_in_alarm(new, settings)) > before / 2:
             raise CmkitError("a baseline that includes it would still raise the alarm")
         if missed := _missed(store, asset, settings, old, new):

@@ -45,9 +45,9 @@ def latest(store: Store, asset: str, role: str) -> ModelRecord | None:
     return max(records, key=lambda record: record.activated_at or record.created_at, default=None)
 
 
-def active(store: Store, asset: str) -> ModelRecord:
+def current(store: Store, asset: str) -> Model:
     if record := latest(store, asset, "active"):
-        return record
+        return load(store, record)
     raise CmkitError(f"{asset} has no baseline yet; `cmkit status` shows how far learning is")
 
 

@@ -34,7 +34,7 @@ COMMANDS = {
         "shelve": "review:shelve",
         "close": "review:close",
         "service": "review:service",
-        "label": "baselines:label",
+        "label": "review:label",
         "baseline": "baselines:baseline",
         "review": "review:review",
     },

@@ -1,7 +1,6 @@
-"""`cmkit label` and `cmkit baseline`."""
+"""`cmkit baseline`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import click
 
 from cmkit.cli.common import config_argument, note, print_table, printable, progress_bar
 from cmkit.cli.files import reading_options
-from cmkit.cli.review import acting, by_option, id_argument
+from cmkit.cli.review import acting, by_option, opened
 from cmkit.errors import CmkitError
 
 if TYPE_CHECKING:
@@ -22,36 +21,6 @@ if TYPE_CHECKING:
 asset_argument = click.argument("asset")
 baseline_argument = click.argument("model_id", metavar="[BASELINE]", required=False)
 force_option = click.option("--force", is_flag=True, help="Even if it misses a stored fault.")
-
-
-@contextmanager
-def opened(config_path: Path, by: str | None = None) -> Iterator[tuple["Config", "Store", str]]:
-    """The config, its store, and who is acting."""
-    with acting(config_path, by) as user:
-        yield user.config, user.actions.store, user.actions.actor
-
-
-@click.command()
-@config_argument
-@id_argument
-@click.argument("name")
-@by_option
-def label(config_path: Path, episode_id: int, name: str, by: str | None) -> None:
-    """Name an episode's fault, so that it is recognised next time.
-
-    The mode is taught from the data kept with the episode, to its asset and to all that share its
-    library. A running daemon picks it up by itself. Label it again to correct the name.
-
-    \b
-    cmkit label plant.toml 17 cavitation
-    """
-    from cmkit.baselines import label_episode
-    from cmkit.engine.teaching import checked_name
-    from cmkit.store import Actions
-
-    with opened(config_path, by) as (config, store, actor):
-        click.echo(printable(Actions(store, actor).name(episode_id, checked_name(name))))
-        click.echo(printable(label_episode(config, store, episode_id, name, actor)))
 
 
 @click.group()
@@ -70,7 +39,7 @@ def list_(config_path: Path, asset: str | None) -> None:
     """Show the baselines of one asset, or of all."""
     from cmkit.baselines.versions import asset_config
 
-    with opened(config_path) as (config, store, _):
+    with opened(config_path) as (config, store):
         if asset:
             asset_config(config, asset)
         records = [r for name in ([asset] if asset else config.assets) for r in store.models(name)]
@@ -115,7 +84,7 @@ def learn(
 
     if bool(files) == bool(since) or (files and until):
         raise click.UsageError("give either --since, or recordings of the healthy machine")
-    with opened(config_path) as (config, store, _):
+    with opened(config_path) as (config, store):
         if since:
             start, end = parse_moment(since), parse_moment(until) if until else None
             lesson = relearning.stored_lesson(config, store, asset, start, end)
@@ -140,7 +109,7 @@ def compare(config_path: Path, asset: str, model_id: str | None) -> None:
     """Compare the newest candidate, or BASELINE, with the active one."""
     from cmkit.baselines import versions
 
-    with opened(config_path) as (config, store, _):
+    with opened(config_path) as (config, store):
         versions.asset_config(config, asset)
         _compare(config, store, versions.find(store, asset, model_id))
 
@@ -157,10 +126,10 @@ def promote(
     """Make the newest candidate, or BASELINE, the active one."""
     from cmkit.baselines import relearning, versions
 
-    with opened(config_path, by) as (config, store, actor):
+    with acting(config_path, by) as (config, actions):
         versions.asset_config(config, asset)
-        record = versions.find(store, asset, model_id)
-        click.echo(printable(relearning.activate(config, store, record, actor, force)))
+        record = versions.find(actions.store, asset, model_id)
+        click.echo(printable(relearning.activate(config, actions, record, force)))
 
 
 @baseline.command()
@@ -172,18 +141,18 @@ def rollback(config_path: Path, asset: str, force: bool, by: str | None) -> None
     """Go back to the baseline that was active before this one."""
     from cmkit.baselines import relearning, versions
 
-    with opened(config_path, by) as (config, store, actor):
+    with acting(config_path, by) as (config, actions):
         versions.asset_config(config, asset)
-        if not (record := versions.latest(store, asset, "retired")):
+        if not (record := versions.latest(actions.store, asset, "retired")):
             raise CmkitError(f"{asset} has no earlier baseline")
-        click.echo(printable(relearning.activate(config, store, record, actor, force)))
+        click.echo(printable(relearning.activate(config, actions, record, force)))
 
 
 def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:
     from cmkit.baselines import comparison, library, versions
 
     asset, settings = record.asset, config.assets[record.asset]
-    old = versions.load(store, versions.active(store, asset))
+    old = versions.current(store, asset)
     new = library.carry_over(store, asset, settings, old, versions.load(store, record))
     click.echo(printable(f"{asset}: {record.role} {record.id} {new.about.summary()}"))
     for sentence, share in (

@@ -12,7 +12,7 @@ import click
 from cmkit.cli.common import print_table
 from cmkit.errors import CmkitError
 
-QUERY = "SELECT id, asset, kind, started_at, mode, top_signal FROM fault_history ORDER BY id"
+QUERY = "SELECT id, asset, kind, started_at, mode FROM fault_history ORDER BY started_at"
 
 
 @click.command()
@@ -42,15 +42,15 @@ def demo(keep: Path | None, serve: bool | None) -> None:
 def _play(folder: Path, serve: bool) -> None:
     from sqlalchemy import text
 
-    from cmkit.baselines import label_episode
     from cmkit.daemon.daemon import Daemon
     from cmkit.demo import FIRST_FAULT_OVER, HOURS, write_config
-    from cmkit.store import Store
+    from cmkit.review.verdicts import name_fault
+    from cmkit.store import Actions, Store
     from cmkit.times import now
 
     def show_faults(store: Store, after: int) -> int:
-        for number in range(after + 1, store.last_episode_id() + 1):
-            episode, _ = store.episode(number)
+        new = {n: store.episode(n)[0] for n in range(after + 1, store.last_episode_id() + 1)}
+        for number, episode in sorted(new.items(), key=lambda item: item[1].started_at):
             unknown = " (an unknown fault)" * (episode.mode == "unknown")
             click.echo(f"   #{number} {episode.started_at:%H:%M} UTC  {episode.message}{unknown}")
         return store.last_episode_id()
@@ -63,7 +63,7 @@ def _play(folder: Path, serve: bool) -> None:
         first = show_faults(store, 0)
         _heading("2. A technician finds the cause, and names it once.")
         click.echo(f"   $ cmkit label cmkit.toml {first} cavitation")
-        click.echo(f"   {label_episode(config, store, first, 'cavitation', 'demo')}")
+        click.echo(f"   {name_fault(config, Actions(store, 'demo'), first, 'cavitation')[-1]}")
         _heading("3. The day goes on, and the fault comes back.")
         Daemon(write_config(folder, today, HOURS)).run()
         show_faults(store, first)

@@ -8,6 +8,7 @@ import click
 
 from cmkit.cli.common import FILE, note, print_table, printable
 from cmkit.cli.files import reading_options
+from cmkit.cli.review import opened
 from cmkit.errors import CmkitError, blamed_on
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def teach(model_path: Path, name: str, files: Sequence[str], reading: "ReadOptio
         return taught
 
     model = _edit_file(model_path, change)
+    name = teaching.checked_name(name, model.modes.names)
     for text in notes + teaching.lookalikes(model, name):
         note(f"Warning: {text}")
     count = len(model.modes.names)
@@ -107,10 +109,9 @@ def _edit_file(path: Path, change: "Change") -> "Model":
 
 def _modes_of_config(path: Path, asset: str | None, subject: str | None, change: "Change") -> None:
     from cmkit.baselines import library, versions
-    from cmkit.cli.baselines import opened
     from cmkit.engine import teaching
 
-    with opened(path) as (config, store, _):
+    with opened(path) as (config, store):
         members = {}
         for name in [asset] if asset else config.assets:
             shared = versions.asset_config(config, name).library

@@ -17,8 +17,7 @@ from cmkit.store.states import STATES
 
 if TYPE_CHECKING:
     from cmkit.config import Config
-    from cmkit.review.verdicts import Teacher
-    from cmkit.store import Store
+    from cmkit.store import Actions, Store
 
 KINDS = ("machine", "sensor", "connection")
 VERDICTS = ("confirmed", "false-alarm", "planned-work")
@@ -65,15 +64,20 @@ def faults(
     **choices: tuple[str, ...],
 ) -> None:
     """List the fault history, newest first."""
-    from cmkit.review.faults import Filter, find, parse_moment, plain, write_csv
+    from cmkit.config import load_config
+    from cmkit.review.faults import Filter, find, parse_moment, plain, require_assets, write_csv
+    from cmkit.store import Store
 
     start, end = (parse_moment(text) if text else None for text in (since, until))
+    if start and end and start > end:
+        raise CmkitError("--since is later than --until")
     wanted = Filter(choices["assets"], choices["kinds"], choices["states"], start, end)
     most = limit or (_TABLE_ROWS if form == "table" else None)
-    config, rows = _load(config_path), []
+    config, rows = load_config(config_path), []
     if _has_run(config):
         # Read in full first: a pager would otherwise hold the database's log open.
-        with _open(config) as store, store.reading() as db:
+        with Store(config.state, config.box) as store, store.reading() as db:
+            require_assets(db, wanted.assets, [*config.assets, *config.sources])
             rows = list(find(db, wanted, most))
     if form == "csv":
         write_csv(sys.stdout.buffer, rows)
@@ -88,7 +92,7 @@ def faults(
 
 
 def _print_faults(rows: Iterable[Any]) -> None:
-    from cmkit.times import spell_duration
+    from cmkit.review.render import duration
 
     print_table(
         ["ID", "Started (UTC)", "Lasted", "Kind", "State", "Fault", "What"],
@@ -96,7 +100,7 @@ def _print_faults(rows: Iterable[Any]) -> None:
             [
                 row.id,
                 f"{row.started_at:%Y-%m-%d %H:%M:%S}",
-                spell_duration(row.duration_s) if row.ended_at else "ongoing",
+                duration(row.duration_s) if row.ended_at else "ongoing",
                 row.kind,
                 row.verdict or row.state,
                 row.fault_name or row.mode,
@@ -114,10 +118,10 @@ def _print_faults(rows: Iterable[Any]) -> None:
 @by_option
 def ack(config_path: Path, episode_ids: list[int], remark: str | None, by: str | None) -> None:
     """Acknowledge episodes: someone has seen them."""
-    with acting(config_path, by) as user:
+    with acting(config_path, by) as (_, actions):
         for episode_id in episode_ids:
-            user.actions.store.episode(episode_id)  # a mistyped id stops all, not just the rest
-        _say(*(user.actions.acknowledge(episode_id, remark) for episode_id in episode_ids))
+            actions.store.episode(episode_id)  # a mistyped id stops all, not just the rest
+        _say(*(actions.acknowledge(episode_id, remark) for episode_id in episode_ids))
 
 
 @click.command()
@@ -143,11 +147,11 @@ def shelve(
 
     if release == bool(until):
         raise click.UsageError("give either --until or --release")
-    with acting(config_path, by) as user:
+    with acting(config_path, by) as (_, actions):
         if until:
-            _say(user.actions.shelve(episode_id, parse_moment(until, ahead=True), remark))
+            _say(actions.shelve(episode_id, parse_moment(until, ahead=True), remark))
         else:
-            _say(user.actions.unshelve(episode_id, remark))
+            _say(actions.unshelve(episode_id, remark))
 
 
 @click.command()
@@ -163,8 +167,30 @@ def close(
     config_path: Path, episode_id: int, remark: str | None, by: str | None, **finding: Any
 ) -> None:
     """Close an episode with a verdict."""
-    with acting(config_path, by) as user:
-        _say(*user.close(episode_id, note=remark, **finding))
+    from cmkit.review.verdicts import close_episode
+
+    with acting(config_path, by) as (config, actions):
+        _say(*close_episode(config, actions, episode_id, note=remark, **finding))
+
+
+@click.command()
+@config_argument
+@id_argument
+@click.argument("name")
+@by_option
+def label(config_path: Path, episode_id: int, name: str, by: str | None) -> None:
+    """Name an episode's fault, so that it is recognised next time.
+
+    The mode is taught from the data kept with the episode, to its asset and to all that share its
+    library. A running daemon picks it up by itself. Label it again to correct the name.
+
+    \b
+    cmkit label plant.toml 17 cavitation
+    """
+    from cmkit.review.verdicts import name_fault
+
+    with acting(config_path, by) as (config, actions):
+        _say(*name_fault(config, actions, episode_id, name))
 
 
 @click.command()
@@ -180,8 +206,8 @@ def service(
 
     While it is out, its episodes are recorded but not announced.
     """
-    with acting(config_path, by) as user:
-        out, back = user.actions.take_out_of_service, user.actions.return_to_service
+    with acting(config_path, by) as (_, actions):
+        out, back = actions.take_out_of_service, actions.return_to_service
         _say((out if direction == "out" else back)(asset, remark))
 
 
@@ -195,42 +221,39 @@ def service(
 )
 def review(config_path: Path, http: str | None) -> None:
     """Serve the review page without the daemon."""
+    from cmkit.config import load_config
     from cmkit.review.server import serve
+    from cmkit.store import Store
 
-    config = _load(config_path)
-    with _open(config) as store:
+    config = load_config(config_path)
+    with Store(config.state, config.box) as store:
         address = http or config.http or "127.0.0.1:8765"
         server = serve(store, address, config.password, config=lambda: config)
         click.echo(f"The review page is at {server.url} (Ctrl-C stops it)")
         server.wait()
 
 
-def _load(path: Path) -> "Config":
-    from cmkit.config import load_config
-
-    return load_config(path)
-
-
 def _has_run(config: "Config") -> bool:
     return (config.state / "cmkit.db").exists()
 
 
-def _open(config: "Config") -> "Store":
+@contextmanager
+def opened(config_path: Path) -> Iterator[tuple["Config", "Store"]]:
+    from cmkit.config import load_config
     from cmkit.store import Store
 
-    return Store(config.state, config.box)
+    if not _has_run(config := load_config(config_path)):
+        raise CmkitError(f"{config.state} has no history yet; `cmkit run` makes it")
+    with Store(config.state, config.box) as store:
+        yield config, store
 
 
 @contextmanager
-def acting(config_path: Path, by: str | None) -> Iterator["Teacher"]:
-    from cmkit.review.verdicts import Teacher
+def acting(config_path: Path, by: str | None) -> Iterator[tuple["Config", "Actions"]]:
     from cmkit.store import Actions
 
-    config = _load(config_path)
-    if not _has_run(config):
-        raise CmkitError(f"{config.state} has no history yet; `cmkit run` makes it")
-    with _open(config) as store:
-        yield Teacher(Actions(store, by or _os_user()), config)
+    with opened(config_path) as (config, store):
+        yield config, Actions(store, by or _os_user())
 
 
 def _os_user() -> str:

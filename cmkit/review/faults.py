@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import IO, Any
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, CursorResult, Double, Row, or_, select
 
-from cmkit.errors import CmkitError
+from cmkit.errors import CmkitError, suggestion
 from cmkit.store.views import VIEWS
 from cmkit.times import iso, now, parse_duration
 
@@ -50,7 +51,19 @@ class Filter:
 def _asset_matches(pattern: str) -> ColumnElement[bool]:
     if "*" not in pattern:
         return HISTORY.c.asset == pattern
-    return HISTORY.c.asset.op("GLOB", is_comparison=True)(re.sub(r"([\[?])", r"[\1]", pattern))
+    return HISTORY.c.asset.op("GLOB", is_comparison=True)(_glob(pattern))
+
+
+def _glob(pattern: str) -> str:
+    return re.sub(r"([\[?])", r"[\1]", pattern)
+
+
+def require_assets(db: Connection, patterns: Sequence[str], configured: Sequence[str]) -> None:
+    """A mistyped name must not read as an asset without faults."""
+    known = sorted({*configured, *db.scalars(select(HISTORY.c.asset).distinct())})
+    for pattern in patterns:
+        if not any(fnmatchcase(name, _glob(pattern)) for name in known):
+            raise CmkitError(f"no asset is named {pattern!r}{suggestion(pattern, known)}")
 
 
 def find(

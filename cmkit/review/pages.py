@@ -22,7 +22,7 @@ from cmkit.review.faults import HISTORY, Filter
 from cmkit.review.render import templates
 from cmkit.review.series import asset_chart
 from cmkit.review.trends import trends
-from cmkit.review.verdicts import Teacher
+from cmkit.review.verdicts import close_episode, name_fault
 from cmkit.store import Actions, Store, StoreUnavailableError, history, models
 from cmkit.store import tables as t
 from cmkit.store.states import STATES
@@ -68,8 +68,8 @@ class ActionRequest(BaseModel):
     work_order: str = ""
     learn: bool = False
 
-    def carry_out(self, teacher: Teacher) -> list[str]:
-        actions, number, note = teacher.actions, self.episode, self.note
+    def carry_out(self, config: Config, store: Store) -> list[str]:
+        actions, number, note = Actions(store, self.actor), self.episode, self.note
         match self.action:
             case "acknowledge":
                 return [actions.acknowledge(number, note)]
@@ -78,10 +78,10 @@ class ActionRequest(BaseModel):
             case "unshelve":
                 return [actions.unshelve(number, note)]
             case "name":
-                return teacher.name(number, self.fault_name)
+                return name_fault(config, actions, number, self.fault_name)
             case "close":
                 finding = self.verdict, self.fault_name.strip(), note, self.work_order
-                return teacher.close(number, *finding, self.learn)
+                return close_episode(config, actions, number, *finding, self.learn)
             case "out":
                 return [actions.take_out_of_service(self.asset, note)]
             case "in":
@@ -195,8 +195,8 @@ class Pages:
 
     async def act(self, request: Request) -> Response:
         asked = _parse(ActionRequest, await request.body())
-        teacher = Teacher(Actions(self.store, asked.actor), self.config())
-        return JSONResponse({"done": await run_in_threadpool(asked.carry_out, teacher)})
+        done = await run_in_threadpool(asked.carry_out, self.config(), self.store)
+        return JSONResponse({"done": done})
 
     def _render(self, request: Request, db: Connection, screen: str, **values: Any) -> Response:
         report = db.execute(select(t.meta).filter_by(name="health")).first()

@@ -1,56 +1,57 @@
-"""Names and verdicts that also teach the model. What a person said is recorded either way."""
+"""Names and verdicts that also teach the model. Each function returns what was done, in words."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from cmkit.baselines import library
 from cmkit.config import Config
 from cmkit.contracts.episode import Verdict
 from cmkit.errors import CmkitError
 from cmkit.store import Actions
 
 
-@dataclass(frozen=True)
-class Teacher:
-    """Each method returns sentences that say what was done."""
+def name_fault(config: Config, actions: Actions, episode_id: int, fault_name: str) -> list[str]:
+    name = library.spelled(actions.store, episode_id, fault_name)
+    done = actions.name(episode_id, name)
+    with _after(done, "the name was not taught"):
+        return [done, library.teach(config, actions.store, episode_id, name)]
 
-    actions: Actions
-    config: Config
 
-    def name(self, episode_id: int, fault_name: str) -> list[str]:
-        return [self.actions.name(episode_id, fault_name), *self._teach(episode_id)]
+def close_episode(
+    config: Config,
+    actions: Actions,
+    episode_id: int,
+    verdict: Verdict,
+    fault_name: str | None = None,
+    note: str | None = None,
+    work_order: str | None = None,
+    learn: bool = False,
+) -> list[str]:
+    """`learn` is the say-so for adding a false alarm's behaviour to the healthy baseline."""
+    store = actions.store
+    episode, before = store.episode(episode_id)
+    if learn and (verdict, episode.kind) != ("false-alarm", "machine"):
+        raise CmkitError("only a false alarm of the machine can be learned as healthy")
+    name = library.spelled(store, episode_id, fault_name) if fault_name else None
+    said = [done := actions.close(episode_id, verdict, name, note, work_order)]
+    if verdict == "confirmed" and name:
+        with _after(done, "the name was not taught"):
+            said.append(library.teach(config, store, episode_id, name))
+    if verdict == "false-alarm" and before.fault_name:
+        with _after(done, "what it taught was not forgotten"):
+            said += library.forget(config, store, episode_id)
+    if learn:
+        from cmkit.baselines.relearning import accept_false_alarm
 
-    def close(
-        self,
-        episode_id: int,
-        verdict: Verdict,
-        fault_name: str | None = None,
-        note: str | None = None,
-        work_order: str | None = None,
-        learn: bool = False,
-    ) -> list[str]:
-        """`learn` is the say-so for adding a false alarm's behaviour to the healthy baseline."""
-        if learn and verdict != "false-alarm":
-            raise CmkitError("only a false alarm can be learned as healthy")
-        done = [self.actions.close(episode_id, verdict, fault_name, note, work_order)]
-        if learn:
-            from cmkit.baselines import accept_false_alarm
+        with _after(done, "it was not learned as healthy"):
+            said.append(accept_false_alarm(config, store, episode_id, actions.actor))
+    return said
 
-            done.append(self._attempt("Not learned as healthy", accept_false_alarm, episode_id))
-        elif fault_name and verdict == "confirmed":
-            done += self._teach(episode_id)
-        return done
 
-    def _teach(self, episode_id: int) -> list[str]:
-        from cmkit.baselines import label_episode
-
-        episode, review = self.actions.store.episode(episode_id)
-        if episode.kind != "machine":
-            return []
-        failure = "The name is recorded, but was not taught"
-        return [self._attempt(failure, label_episode, episode_id, review.fault_name)]
-
-    def _attempt(self, failure: str, lesson: Callable[..., str], *what: object) -> str:
-        try:
-            return lesson(self.config, self.actions.store, *what, self.actions.actor)
-        except CmkitError as error:
-            return f"{failure}: {error}"
+@contextmanager
+def _after(done: str, failure: str) -> Iterator[None]:
+    """What a person said stays recorded, and an error must not hide that."""
+    try:
+        yield
+    except CmkitError as error:
+        raise CmkitError(f"{done}, but {failure}: {error}") from error

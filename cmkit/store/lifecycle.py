@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
-from cmkit.contracts.episode import UNKNOWN, Event, EventType, Review, Verdict
+from cmkit.contracts.episode import Event, EventType, Review, Verdict
 from cmkit.errors import CmkitError
 from cmkit.store import history
 from cmkit.store.tables import episodes, names, out_of_service, outbox, status
@@ -63,7 +63,9 @@ class Actions:
 
     def __init__(self, store: Store, actor: str) -> None:
         self.store = store
-        self.actor = _text("your name", actor, LONGEST_NAME, required=True) or ""
+        self.actor = _text("your name", actor, LONGEST_NAME) or ""
+        if not self.actor:
+            raise CmkitError("your name is empty")
 
     def acknowledge(self, episode_id: int, note: str | None = None) -> str:
         """Like every action, returns a sentence that says what was done."""
@@ -98,25 +100,25 @@ class Actions:
                     _release(db, other, "unshelved", self.actor, deed, bool(other.ended_at))
             return _release(db, row, "unshelved", self.actor, deed)
 
-    def name(self, episode_id: int, fault_name: str) -> str:
-        """Records the name only; `cmkit.baselines.label_episode` also teaches it."""
-        name = _fault_name(fault_name, required=True)
+    def name(self, episode_id: int, name: str) -> str:
+        """Naming acknowledges too. `cmkit.review.verdicts` checks the name, and teaches it."""
         with self.store.writing() as db:
             row = history.find(db, episode_id)
             if row.fault_name == name:
                 return f'{_title(row)} is named "{name}"'
-            return self._change(db, row, "named", f'named "{name}"', None, fault_name=name)
+            changes = self._seen(row) | {"fault_name": name}
+            return self._change(db, row, "named", f'named "{name}"', None, **changes)
 
     def close(
         self,
         episode_id: int,
         verdict: Verdict,
-        fault_name: str | None = None,
+        name: str | None = None,
         note: str | None = None,
         work_order: str | None = None,
     ) -> str:
         """Closing acknowledges too. Closing again corrects the verdict."""
-        name, order = _fault_name(fault_name), _text("the work order", work_order, LONGEST_NAME)
+        order = _text("the work order", work_order, LONGEST_NAME)
         deed = f"closed as {verdict.replace('-', ' ')}"
         deed += f' ("{name}")' * bool(name) + f", work order {order}," * bool(order)
         with self.store.writing() as db:
@@ -237,22 +239,13 @@ def _title(row: Row[Any]) -> str:
     return f"{row.asset}: episode {row.id}"
 
 
-def _text(what: str, text: str | None, longest: int, required: bool = False) -> str | None:
+def _text(what: str, text: str | None, longest: int) -> str | None:
     # Bytes that a shell passed on undecoded cannot be stored.
     text = (text or "").strip().encode(errors="replace").decode()
     if len(text) > longest:
         raise CmkitError(f"{what} is longer than {longest} characters")
-    if required and not text:
-        raise CmkitError(f"{what} is empty")
     return text or None
 
 
 def _note(text: str | None) -> str | None:
     return _text("the note", text, LONGEST_NOTE)
-
-
-def _fault_name(text: str | None, required: bool = False) -> str | None:
-    name = _text("the fault's name", text, LONGEST_NAME, required)
-    if name and name.lower() == UNKNOWN:
-        raise CmkitError(f'"{UNKNOWN}" is what cmkit says of a fault without a name; pick another')
-    return name

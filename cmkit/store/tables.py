@@ -43,7 +43,7 @@ episodes = Table(
     Column("top_signal", Words, doc="The signal most to blame."),
     Column("model", Words, doc="The id of the model that raised it."),
     Column("muted", Boolean, nullable=False, doc="True if shelving or service kept it quiet."),
-    Column("acknowledged_at", Time, doc="When someone first acknowledged or closed it."),
+    Column("acknowledged_at", Time, doc="When someone first acknowledged, named or closed it."),
     Column("acknowledged_by", Words, doc="Who did."),
     Column("acknowledged_after_s", Double, doc="Seconds from the start until then."),
     Column("shelved_until", Time, doc="When its shelving ends."),

@@ -1,5 +1,6 @@
 """A fault is unknown, gets its name, and is recognised; baselines change only when asked."""
 
+import re
 import shutil
 
 import numpy as np
@@ -146,6 +147,15 @@ def test_labelling_again_corrects_the_library_and_modes_edits_it(plant):
     assert plant.watch() == [("p1", "air in the inlet"), ("p1", "unknown")]
 
 
+def test_a_name_keeps_its_spelling_and_a_false_alarm_takes_back_what_it_taught(plant):
+    plant.do("label", CAVITATION, "low flow")
+    assert 'Taught "low flow"' in plant.do("label", LOW_LOAD, "Low\xa0flow ")
+    assert re.search("low flow +2", plant.do("modes"))
+    plant.do("close", LOW_LOAD, "--verdict", "false-alarm")
+    assert re.search("low flow +1", plant.do("modes"))
+    assert plant.sql("SELECT state FROM fault_history WHERE id = 1") == [("ended",)]
+
+
 def test_a_false_alarm_joins_the_baseline_only_with_the_users_say_so(plant):
     plant.do("label", CAVITATION, "cavitation")
     plant.do("close", OFFSET, "--verdict", "confirmed", "--name", "gauge")
@@ -179,7 +189,7 @@ def test_a_false_alarm_that_would_hide_a_confirmed_fault_is_not_learned(plant):
     plant.watch()
     first = plant.active
     plant.do("close", LOW_LOAD, "--verdict", "confirmed")
-    said = plant.do("close", 4, "--verdict", "false-alarm", "--learn")
+    said = plant.do("close", 4, "--verdict", "false-alarm", "--learn", code=1)
     assert f"would miss episode {LOW_LOAD}" in said
     assert plant.active == first
 

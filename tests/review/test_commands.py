@@ -88,6 +88,10 @@ def test_before_the_first_run_nothing_is_created(tmp_path):
     [
         ("faults --since yesterday", "neither a time"),
         ("faults --since 99999999999d", "neither a time"),
+        ("faults --since 1d --until 2d", "later than"),
+        ("faults --asset pump101", "did you mean 'pump-101'"),
+        ("close 1 --verdict confirmed --name Unknown", "pick another"),
+        ("close 3 --verdict false-alarm --learn", "only a false alarm of the machine"),
         ("shelve 1 --until 2020-01-01", "in the future"),
         ("close 1 --verdict confirmed --learn", "only a false alarm"),
         ("service pump-999 out", "no asset"),
@@ -95,13 +99,15 @@ def test_before_the_first_run_nothing_is_created(tmp_path):
         ("review --http 8765", "address and the port"),
     ],
 )
-def test_bad_input_is_named(config, command, complaint):
+def test_bad_input_is_named(config, store, command, complaint):
     name, *rest = command.split()
     assert complaint in run(name, config, *rest, code=1)
+    assert not sql(store, "SELECT * FROM fault_actions")
 
 
 def test_a_name_that_cannot_be_taught_is_still_recorded(config, store):
-    assert "was not taught" in run("close", config, 1, "--verdict", "confirmed", "--name", "wear")
+    said = run("close", config, 1, "--verdict", "confirmed", "--name", "wear", code=1)
+    assert re.search("closed as confirmed .* but the name was not taught", said)
     assert store.episode(1)[1].fault_name == "wear"
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmkit import Block, CmkitError
+from cmkit import Block, Candidate, CmkitError
 from cmkit.config import Config
 from cmkit.review.charts import POINTS, Curve
 from cmkit.review.server import serve
@@ -167,3 +167,10 @@ def test_reducing_keeps_the_extremes_and_shows_a_gap(values, cut):
     assert (curve.low.min(), curve.high.max(), len(curve.times)) == (min(values), max(values), 20)
     times[cut:] += 100 * SECOND
     assert np.isnan(Curve.of(times, np.array(values)).reduced().high).sum() == 1
+
+
+@pytest.mark.parametrize(("runner_up", "warned"), [(0.45, True), (0.7, False)])
+def test_a_close_runner_up_is_pointed_out(client, store, runner_up, warned):
+    near = [Candidate(mode="inlet", distance=0.4), Candidate(mode="outlet", distance=runner_up)]
+    store.write(Batch(events=[event(1, 0, mode="inlet", candidates=near)]))
+    assert ("fits almost as well" in client.get("episode/1").text) == warned

@@ -100,8 +100,6 @@ def test_out_of_service_records_quietly_and_announces_what_still_stands(store, p
         (lambda a: a.shelve(1, now() - HOUR), "in the future"),
         (lambda a: a.shelve(1, now() + 9000 * HOUR), "within 90 days"),
         (lambda a: a.unshelve(1), "not shelved"),
-        (lambda a: a.name(1, " "), "is empty"),
-        (lambda a: a.close(1, "confirmed", "Unknown"), "pick another"),
         (lambda a: a.take_out_of_service("vibration"), "no asset 'vibration'"),
     ],
 )

@@ -113,7 +113,7 @@ class Charts {
     if (this.data.hidden && panels.length === filled.length) {
       this.stack.append(element("p", "quiet", `${this.data.hidden} more signals are not shown.`));
     }
-    this.more.textContent = `Show ${filled.length - panels.length} more signals`;
+    this.more.textContent = `Show all signals (${filled.length - panels.length} more)`;
     this.more.hidden = panels.length === filled.length;
     this.reset.disabled = !this.range;
     this.drawLegend();
@@ -205,8 +205,7 @@ class Charts {
       if (band.id) ctx.fillRect(left, bbox.top, width, 3 * devicePixelRatio);
       const text = band.id ? `#${band.id}` : BANDS[band.kind].label;
       if (labelled && ctx.measureText(text).width + 8 < width) {
-        const y = band.id ? 6 * devicePixelRatio : bbox.height - 16 * devicePixelRatio;
-        ctx.fillText(text, left + 4, bbox.top + y);
+        ctx.fillText(text, left + 4, bbox.top + bbox.height - 16 * devicePixelRatio);
       }
     }
     ctx.restore();
