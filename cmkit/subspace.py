@@ -145,24 +145,18 @@ def chordal(angles: Floats) -> Floats:
     return total
 
 
-def weighted_angle(first: Floats, second: Floats, depth: int, anchor: float = 0) -> Floats:
-    """Windows (m, T, q) twice -> (m,) radians between their Hankel covariances; needs no rank.
+def weighted_chordal(first: Floats, second: Floats, depth: int) -> Floats:
+    """Windows (m, T, q) twice -> (m,): the Frobenius norm of H1H1' - H2H2'. It needs no rank.
 
-    The cosine is the sum of the squared cosines between all their singular directions, each
-    weighted by the energy of both. For r equally strong directions it is 1 - chordal / r.
-    Both get one more direction, the same, of energy `anchor`. Beside it weak matrices are alike
-    and amplitude counts; without it only shape does.
+    With energies a and b of their singular directions, its square is
+    sum(a²) + sum(b²) - 2 sum(ab cos²): twice the chordal distance when every energy is 1 or 0.
+    Rounding leaves an error below 1e-7 of the larger matrix's norm.
     """
     if _is_tall(first, depth):
         pairs = ((first, first), (second, second), (first, second))
         own, other, shared = (_energy(_products(*pair, depth)) for pair in pairs)
-    else:
-        left, right = _outer(first, depth), _outer(second, depth)
-        own, other, shared = _energy(left), _energy(right), np.vecdot(left, right).sum(axis=1)
-    extra = anchor**2 + TINY
-    cosine = (shared + extra) / (np.sqrt(own + extra) * np.sqrt(other + extra))
-    angle: Floats = np.arccos(np.minimum(cosine, 1))
-    return angle
+        return np.sqrt(np.maximum(own + other - 2 * shared, 0))
+    return np.sqrt(_energy(_outer(first, depth) - _outer(second, depth)))
 
 
 def _is_tall(windows: Floats, depth: int) -> bool:

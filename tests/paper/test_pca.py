@@ -9,7 +9,8 @@ from support.rebuilding import fitted_detector, plant, restored
 def test_rebuild_matches_scikit_learn():
     learned, met = (Windows(plant(800, seed), 24) for seed in (0, 1))
     peer = TruncatedSVD(2, algorithm="arpack", random_state=0).fit(learned.view.reshape(-1, 96))
-    expected = peer.inverse_transform(peer.transform(met.view.reshape(-1, 96)))
+    reach = np.abs(peer.transform(learned.view.reshape(-1, 96))).max(axis=0)
+    expected = peer.inverse_transform(peer.transform(met.view.reshape(-1, 96)).clip(-reach, reach))
     assert np.allclose(fitted_detector("pca").rebuild(met).reshape(-1, 96), expected)
 
 
@@ -24,13 +25,12 @@ def test_score_is_the_mean_of_t2_and_q():
     assert np.allclose(scores.blame.sum(axis=1), scores.score)
 
 
-def test_t2_sees_a_swing_that_the_rebuild_copies_and_expect_does_not():
+def test_a_swing_along_the_components_raises_t2_and_is_not_rebuilt():
     detector = fitted_detector("pca", Healthy([plant(800, 0)]))
     clean = np.sqrt(2) * np.sin(0.4 * np.arange(24)[:, None] + [0.0, 0.8, 1.9, 2.5])
     swing = Windows(10 * clean, 24)
-    assert np.abs(detector.rebuild(swing) - swing.view).max() < 0.2
     assert detector.score(swing).score > 20 * detector.score(Windows(plant(24, 1), 24)).score
-    assert np.abs(detector.expect(swing.series)).max() < 5
+    assert np.abs(detector.rebuild(swing)).max() < 3
 
 
 def test_a_window_wider_than_the_data_allows_is_rebuilt_in_pieces():

@@ -118,21 +118,16 @@ def test_leading_basis_keeps_a_tied_pair_together():
     assert subspace.gap(subspace.principal_angles(*bases)) < 1e-9
 
 
-@given(st.integers(1, 3), st.integers(1, 20), st.sampled_from([0, 30]))
-def test_weighted_angle_weighs_each_cosine_by_its_energy(signals, depth, anchor):
-    first, second = np.random.default_rng(depth).normal(size=(2, 3, 20, signals))
-    found = subspace.weighted_angle(first, second, depth, anchor)
-    for angle, *windows in zip(found, first, second, strict=True):
-        (u, a, _), (v, b, _) = (
-            scipy.linalg.svd(subspace.hankel(window, depth), full_matrices=False)
-            for window in windows
-        )
-        shared = a**2 @ (u.T @ v) ** 2 @ b**2 + anchor**2
-        sizes = np.sqrt((np.sum(a**4) + anchor**2) * (np.sum(b**4) + anchor**2))
-        assert np.cos(angle) == pytest.approx(shared / sizes, abs=1e-12)
-
-
-def test_weighted_angle_of_empty_windows():
-    empty, full = np.zeros((1, 9, 2)), np.ones((1, 9, 2))
-    assert subspace.weighted_angle(empty, empty, 3) < 1e-7
-    assert subspace.weighted_angle(empty, full, 3) == pytest.approx(np.pi / 2)
+@given(st.integers(1, 3), st.integers(1, 20), st.sampled_from([0, 1e-9, 1e-4, 1, 1e3]))
+def test_weighted_chordal_weighs_each_cosine_by_its_energy(signals, depth, apart):
+    first, change = np.random.default_rng(depth).normal(size=(2, 3, 20, signals))
+    second = first + apart * change
+    found = subspace.weighted_chordal(first, second, depth)
+    for distance, *windows in zip(found, first, second, strict=True):
+        matrices = [subspace.hankel(window, depth) for window in windows]
+        (u, a, _), (v, b, _) = (scipy.linalg.svd(h, full_matrices=False) for h in matrices)
+        size = max(np.sum(a**4), np.sum(b**4))
+        by_angles = np.sum(a**4) + np.sum(b**4) - 2 * a**2 @ (u.T @ v) ** 2 @ b**2
+        assert distance**2 == pytest.approx(by_angles, abs=1e-12 * size)
+        left, right = (h @ h.T for h in matrices)
+        assert distance == pytest.approx(np.linalg.norm(left - right), abs=1e-7 * np.sqrt(size))

@@ -15,8 +15,6 @@ KEPT_SHARE = 0.9
 FLOOR = 1e-4
 """The least variance believed, so that a change of rounding cannot break an exact relation."""
 RIDGE = 1e-2
-USUAL = 3.0
-"""Spreads that a healthy component reaches. Beyond them, the rebuild would copy a T² fault."""
 CHUNK_VALUES = 1 << 16
 
 
@@ -43,14 +41,16 @@ class PcaDetector(Detector):
         context = np.tile(np.isin(np.arange(signals), healthy.context), span)
         unexplained = _remove_context(covariance, context)
         variances, directions = subspace.spectrum(unexplained.T @ covariance @ unexplained)
-        # What a rebuild copies it cannot see, whereas T² watches every component that is kept.
+        # A scorer sees only what is left over, whereas T² watches every component that is kept.
         share = 0 if healthy.scorer else KEPT_SHARE
         rank = self._rank(variances[: np.count_nonzero(~context)], len(columns), share)
+        components = directions[:, :rank].copy()
         self.restore(
             {
                 "span": np.array(span),
                 "unexplained": unexplained if context.any() else np.empty(0),
-                "components": directions[:, :rank].copy(),
+                "components": components,
+                "reach": np.abs(columns @ (unexplained @ components)).max(axis=0),
                 "variances": np.maximum(variances[:rank], FLOOR),
                 "residual": np.array(max(variances[rank:].sum(), FLOOR)),
             }
@@ -71,11 +71,13 @@ class PcaDetector(Detector):
         return self.config.rank
 
     def rebuild(self, windows: Windows) -> Floats:
-        return self._decode(windows.view, np.inf)
-
-    def expect(self, window: Floats) -> Floats:
-        expected: Floats = self._decode(window[None], USUAL)[0]
-        return expected
+        columns, judged, code = self._encode(windows.view)
+        # A code free to go farther than any healthy one would copy a fault along its component.
+        rebuilt = code.clip(-self.reach, self.reach) @ self.components.T
+        if self.unexplained.size:
+            rebuilt += columns - judged
+        pieces = rebuilt.reshape(windows.size, -(-windows.length // self.span), columns.shape[1])
+        return subspace.join(pieces, windows.length, self.span)
 
     def score(self, windows: Windows) -> Scores:
         """T² and Q over the window, each divided by its healthy mean, and averaged."""
@@ -101,17 +103,6 @@ class PcaDetector(Detector):
         judged = columns @ self.unexplained if self.unexplained.size else columns
         return columns, judged, judged @ self.components
 
-    def _decode(self, windows: Floats, spreads: float) -> Floats:
-        """The rebuilt windows, with each component held within that many healthy spreads."""
-        columns, judged, code = self._encode(windows)
-        reach = spreads * np.sqrt(self.variances)
-        rebuilt = code.clip(-reach, reach) @ self.components.T
-        if self.unexplained.size:
-            rebuilt += columns - judged
-        count, length, _ = windows.shape
-        pieces = rebuilt.reshape(count, -(-length // self.span), columns.shape[1])
-        return subspace.join(pieces, length, self.span)
-
     def state(self) -> State:
         return self.learned
 
@@ -120,6 +111,7 @@ class PcaDetector(Detector):
         self.span = int(state["span"])
         self.unexplained: Floats = state["unexplained"]
         self.components: Floats = state["components"]
+        self.reach: Floats = state["reach"]
         self.variances: Floats = state["variances"]
         self.residual = float(state["residual"])
 

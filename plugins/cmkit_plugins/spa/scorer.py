@@ -11,8 +11,7 @@ from cmkit import CmkitError, Floats, Healthy, Options, Scorer, Scores, State, W
 MEASURES = {"smallest": subspace.smallest_angle, "gap": subspace.gap, "chordal": subspace.chordal}
 HIGHEST_RANK = 8
 """Of those that the healthy data may choose."""
-ANCHOR = 0.5
-"""Of a typical healthy window's energy. Much quieter windows are noise, with no direction."""
+LEAST_ENERGY = 1e-6
 SAMPLED_WINDOWS = 64
 CHUNK_VALUES = 1 << 17
 """Matrix entries worked on at once: they stay in the cache, and memory stays bounded."""
@@ -20,7 +19,7 @@ CHUNK_VALUES = 1 << 17
 
 class SpaOptions(Options):
     measure: Literal["weighted", "smallest", "gap", "chordal"] = "weighted"
-    """`weighted`: the tangent of one angle in which every direction counts by its energy.
+    """`weighted`: a chordal distance in which every direction counts by its energy.
     `smallest`: the smallest principal angle, in radians. `gap`: the sine of the largest.
     `chordal`: the sum of the squared sines. The last three cannot see amplitude."""
 
@@ -54,7 +53,7 @@ class SpaScorer(Scorer):
         most = 4 + min(SAMPLED_WINDOWS, 16 * CHUNK_VALUES // (length * depth * len(self.judged)))
         sample = subspace.sample_windows(healthy.runs, length, most, healthy.seed)
         energies = np.linalg.svdvals(subspace.hankel(sample[..., self.judged], depth)) ** 2
-        self.anchor = ANCHOR * float(np.linalg.norm(energies, axis=1).mean())
+        self.usual = max(float(np.linalg.norm(energies, axis=1).mean()), LEAST_ENERGY)
         self.rank = self.config.rank or _steepest_drop(energies[:, : HIGHEST_RANK + 1])
 
     def score(self, windows: Windows, rebuilt: Floats) -> Scores:
@@ -75,17 +74,17 @@ class SpaScorer(Scorer):
     def _measure(self, actual: Floats, rebuilt: Floats) -> Floats:
         depth = self.shape.depth
         if self.config.measure == "weighted":
-            # An angle stops at 90 degrees, so a limit could lie out of its reach.
-            return np.tan(subspace.weighted_angle(actual, rebuilt, depth, self.anchor))
+            # Not relative to the window's own energy: a gross fault would then hide its own error.
+            return subspace.weighted_chordal(actual, rebuilt, depth) / self.usual
         bases = (subspace.leading_basis(side, depth, self.rank) for side in (actual, rebuilt))
         return MEASURES[self.config.measure](subspace.principal_angles(*bases))
 
     def state(self) -> State:
-        return {"judged": self.judged, "anchor": np.array(self.anchor), "rank": np.array(self.rank)}
+        return {"judged": self.judged, "usual": np.array(self.usual), "rank": np.array(self.rank)}
 
     def restore(self, state: State) -> None:
         self.judged = state["judged"]
-        self.anchor, self.rank = float(state["anchor"]), int(state["rank"])
+        self.usual, self.rank = float(state["usual"]), int(state["rank"])
 
 
 def _steepest_drop(energies: Floats) -> int:
