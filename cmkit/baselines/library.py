@@ -12,6 +12,7 @@ from cmkit.engine.model import Model
 from cmkit.engine.settings import Settings
 from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.store import ModelRecord, Store
+from cmkit.store.models import mode_names
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,8 @@ def spelled(store: Store, episode_id: int, name: str) -> str:
 
 
 def _known(store: Store, asset: str) -> list[str]:
-    record = versions.latest(store, asset, "active")
-    return list(record.summary.get("modes", ())) if record else []
+    with store.reading() as db:
+        return mode_names(db, asset)
 
 
 def teach(config: Config, store: Store, episode_id: int, name: str) -> str:

@@ -65,19 +65,19 @@ def faults(
 ) -> None:
     """List the fault history, newest first."""
     from cmkit.config import load_config
-    from cmkit.review.faults import Filter, find, parse_moment, plain, require_assets, write_csv
+    from cmkit.review.faults import Filter, assets_like, find, parse_moment, plain, write_csv
     from cmkit.store import Store
 
     start, end = (parse_moment(text) if text else None for text in (since, until))
     if start and end and start > end:
         raise CmkitError("--since is later than --until")
-    wanted = Filter(choices["assets"], choices["kinds"], choices["states"], start, end)
     most = limit or (_TABLE_ROWS if form == "table" else None)
     config, rows = load_config(config_path), []
     if _has_run(config):
         # Read in full first: a pager would otherwise hold the database's log open.
         with Store(config.state, config.box) as store, store.reading() as db:
-            require_assets(db, wanted.assets, [*config.assets, *config.sources])
+            assets = assets_like(db, choices["assets"], [*config.assets, *config.sources])
+            wanted = Filter(assets, choices["kinds"], choices["states"], start, end)
             rows = list(find(db, wanted, most))
     if form == "csv":
         write_csv(sys.stdout.buffer, rows)

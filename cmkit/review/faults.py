@@ -23,7 +23,6 @@ class Filter:
     """Empty means any. An episode matches the times if some of it lies between them."""
 
     assets: Sequence[str] = ()
-    """Names, with `*` for any text."""
     kinds: Sequence[str] = ()
     states: Sequence[str] = ()
     """States, `open` (it has not ended) or `attention` (it waits to be acknowledged)."""
@@ -33,7 +32,7 @@ class Filter:
     def conditions(self) -> Iterable[ColumnElement[bool]]:
         c = HISTORY.c
         if self.assets:
-            yield or_(*map(_asset_matches, self.assets))
+            yield c.asset.in_(self.assets)
         if self.kinds:
             yield c.kind.in_(self.kinds)
         if self.states:
@@ -48,22 +47,15 @@ class Filter:
             yield c.started_at <= self.until
 
 
-def _asset_matches(pattern: str) -> ColumnElement[bool]:
-    if "*" not in pattern:
-        return HISTORY.c.asset == pattern
-    return HISTORY.c.asset.op("GLOB", is_comparison=True)(_glob(pattern))
-
-
-def _glob(pattern: str) -> str:
-    return re.sub(r"([\[?])", r"[\1]", pattern)
-
-
-def require_assets(db: Connection, patterns: Sequence[str], configured: Sequence[str]) -> None:
-    """A mistyped name must not read as an asset without faults."""
-    known = sorted({*configured, *db.scalars(select(HISTORY.c.asset).distinct())})
+def assets_like(db: Connection, patterns: Sequence[str], configured: Sequence[str]) -> list[str]:
+    """`*` stands for any text. A mistyped name must not read as an asset without faults."""
+    known, found = sorted({*configured, *db.scalars(select(HISTORY.c.asset).distinct())}), []
     for pattern in patterns:
-        if not any(fnmatchcase(name, _glob(pattern)) for name in known):
+        glob = re.sub(r"([\[?])", r"[\1]", pattern)
+        if not (names := [name for name in known if fnmatchcase(name, glob)]):
             raise CmkitError(f"no asset is named {pattern!r}{suggestion(pattern, known)}")
+        found += names
+    return found
 
 
 def find(

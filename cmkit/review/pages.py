@@ -63,7 +63,7 @@ class ActionRequest(BaseModel):
     asset: str = ""
     note: str = ""
     until: str = ""
-    verdict: Verdict = "confirmed"
+    verdict: Verdict | None = None
     fault_name: str = ""
     work_order: str = ""
     learn: bool = False
@@ -80,6 +80,8 @@ class ActionRequest(BaseModel):
             case "name":
                 return name_fault(config, actions, number, self.fault_name)
             case "close":
+                if not self.verdict:
+                    raise CmkitError("choose a verdict")
                 finding = self.verdict, self.fault_name.strip(), note, self.work_order
                 return close_episode(config, actions, number, *finding, self.learn)
             case "out":
@@ -99,7 +101,7 @@ class Pages:
             "/faults": self.faults,
             "/faults.csv": self.export,
             "/asset": self.asset,
-            "/episode/{id:int}": self.episode,
+            "/episode/{id}": self.episode,
             "/chart": self.chart,
         }
         routes = [Route(path, self._reading(screen)) for path, screen in reads.items()]
@@ -172,8 +174,8 @@ class Pages:
 
     def episode(self, request: Request, db: Connection) -> Response:
         try:
-            row = history.find(db, request.path_params["id"])
-        except CmkitError:
+            row = history.find(db, int(request.path_params["id"]))
+        except (CmkitError, ValueError):
             raise HTTPException(404, "There is no such episode.") from None
         actions, title = VIEWS["fault_actions"].c, f"{row.asset}: episode {row.id} "
         deeds = db.execute(select(actions.time, actions.message).filter_by(episode_id=row.id))
@@ -185,6 +187,7 @@ class Pages:
             row=db.execute(select(HISTORY).filter_by(id=row.id)).one(),
             episode=history.episode_of(db, row),
             log=sorted([*log, *([(row.ended_at, "cleared")] if row.ended_at else [])]),
+            known=models.mode_names(db, row.asset),
             earlier=db.execute(_earlier(row)).all(),
         )
 

@@ -5,6 +5,7 @@ Every change is an event: it is applied to the fault tables and put in the outbo
 
 from __future__ import annotations
 
+import re
 import uuid
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 LONGEST_SHELF = timedelta(days=90)
 LONGEST_NAME, LONGEST_NOTE = 100, 4000
 
+# Control codes would steer a terminal, and bytes that a shell left undecoded cannot be stored.
+_UNFIT = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 _e = episodes.c
 _SERVICED = select(out_of_service.c.since).where(out_of_service.c.asset == bindparam("asset"))
 # Shelving covers an alarm's repeats too: a chattering one would otherwise be back in a minute.
@@ -240,8 +243,7 @@ def _title(row: Row[Any]) -> str:
 
 
 def _text(what: str, text: str | None, longest: int) -> str | None:
-    # Bytes that a shell passed on undecoded cannot be stored.
-    text = (text or "").strip().encode(errors="replace").decode()
+    text = _UNFIT.sub("\ufffd", (text or "").strip())
     if len(text) > longest:
         raise CmkitError(f"{what} is longer than {longest} characters")
     return text or None

@@ -41,5 +41,11 @@ def of(db: Connection, asset: str) -> list[ModelRecord]:
     return [ModelRecord(*row) for row in db.execute(query)]
 
 
+def mode_names(db: Connection, asset: str) -> list[str]:
+    """Those that the active model knows."""
+    summary = db.scalar(select(models.c.summary).filter_by(asset=asset, role="active"))
+    return list((summary or {}).get("modes", ()))
+
+
 def active_files(db: Connection) -> dict[str, str]:
     return dict(db.execute(select(models.c.asset, models.c.file).filter_by(role="active")).all())

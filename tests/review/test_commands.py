@@ -58,12 +58,14 @@ def test_filters(config, flags, expected):
 
 
 def test_users_text_is_harmless_in_a_terminal_and_a_spreadsheet(config):
+    run("ack", config, 1, "--note", "\x1b[2J\udcff")
     table = run("faults", config)
     assert len(table.splitlines()) == 4
     assert "pump-101: vibration 4.8 mm/s, expected 2.3" in table
     text = run("faults", config, "--format", "csv").removeprefix("\ufeff")
     newest, _, oldest = csv.DictReader(io.StringIO(text))
     assert (newest["asset"][:5], newest["message"]) == ("'=fan", '\'@x,"y"\n°C')
+    assert oldest["note"] == "\ufffd[2J\ufffd"
     assert (oldest["started_at"], oldest["duration_s"]) == ("2026-03-02T00:00:00Z", "60")
 
 

@@ -79,6 +79,7 @@ def test_a_port_in_use_is_named(store, site):
     [
         ("episode/7", 404),
         (f"episode/{10**30}", 404),
+        ("episode/one", 404),
         ("asset?name=nothing", 404),
         ("static/%2e%2e/server.py", 404),
         ("chart?asset=a&start=nan&end=1e99", 400),
@@ -98,7 +99,14 @@ def test_bad_actions_are_refused(client, store):
     assert client.post("act", json=ACK | {"note": "x" * 70_000}).status_code == 413
     assert "your name is empty" in client.post("act", json=ACK | {"actor": " "}).json()["error"]
     assert "action" in client.post("act", json=ACK | {"action": "delete"}).json()["error"]
+    assert "verdict" in client.post("act", json=ACK | {"action": "close"}).json()["error"]
     assert not sql(store, "SELECT * FROM fault_actions")
+
+
+def test_a_star_in_an_assets_name_is_no_pattern(client, store):
+    store.write(Batch(events=[event(1, 0, asset="pump*"), event(2, 9)]))
+    page = client.get("asset", params={"name": "pump*"}).text
+    assert ("episode/1" in page, "episode/2" in page) == (True, False)
 
 
 def test_the_fleet_is_worst_first(client, store):
