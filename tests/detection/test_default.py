@@ -227,3 +227,19 @@ def test_sensitivity_moves_the_trade_off(random):
     assert scan(values, sensitivity=0.5) == []
     assert any(ONSET < second(e.started_at) < END for e in scan(values, sensitivity=2))
     assert scan(white(random, 10_000), sensitivity=1.3) == []
+
+
+@pytest.mark.parametrize("duty", ["steps", "daily"])
+def test_a_fan_on_a_changing_duty_is_quiet_for_a_month_and_its_wear_is_found(random, duty):
+    day, rows = 1440, 37 * 1440
+    cycle = np.sin(2 * np.pi * np.arange(rows) / day)
+    steps = np.repeat(random.uniform(0.5, 1, rows // 180), 180)
+    speed = steps if duty == "steps" else 0.75 + 0.2 * cycle
+    heat = lfilter([0.03], [1, -0.97], speed**2 - speed[0] ** 2) + cycle / 7
+    values = np.c_[speed, speed**2, speed**3, heat, 1 + speed]
+    values += random.normal(size=values.shape) * [0.002, 0.007, 0.008, 0.004, 0.04]
+    assert scan(values, 7 * day) == []
+    values[20 * day :, 4] *= np.linspace(1, 2, 17 * day)
+    episodes = scan(values, 7 * day)
+    assert {episode.top_signal for episode in episodes} == {"s4"}
+    assert second(episodes[-1].started_at) < 22 * day and episodes[-1].ended_at is None
