@@ -1,3 +1,4 @@
+from .events import read_event_list as read_event_list
 from .labels import nab_series as nab_series
 from .labels import nab_windows as nab_windows
 from .options import ReadOptions as ReadOptions

@@ -1,6 +1,6 @@
 """Arrow arrays to and from NumPy. pyarrow's own conversions import pandas, which takes 0.3 s."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,6 +45,12 @@ def select(cells: Cells, rows: Mask | Codes) -> Cells:
 
 def matches(cells: Cells, pattern: str) -> Mask:
     return to_mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+
+
+def is_among(cells: Cells, words: Collection[str]) -> Mask:
+    """`words` are in lower case; the cells may be in any, and padded."""
+    bare = pc.ascii_lower(pc.ascii_trim_whitespace(cells))
+    return to_mask(pc.is_in(bare, from_texts(list(words))))
 
 
 def distinct(cells: Cells) -> tuple[list[str], Codes]:

@@ -20,6 +20,8 @@ _COUNTER = (
     r"#|n|i|idx|column 1|unnamed \d+|(?:.* )?(?:index|id|no|nr|num|number|record|rec|row|line|scan"
     r"|samples?|seq|sequence|count|counter)"
 )
+# Uneven steps, because even ones can meet the same tag each time in long form.
+_SPREAD = np.arange(24) * 0.618034 % 1
 
 
 @dataclass(eq=False)
@@ -41,8 +43,12 @@ class Column:
 
     @cached_property
     def examples(self) -> list[str]:
+        """Some cells that are not empty, the first among them."""
         filled = self.cells.drop_null()
-        spread = arrow.select(filled, np.arange(0, len(filled), len(filled) // 24 + 1))
+        if filled.type == pa.string():
+            filled = arrow.select(filled, ~arrow.is_among(filled, spelling.MISSING))
+        rows = np.arange(len(filled)) if len(filled) <= len(_SPREAD) else _SPREAD * len(filled)
+        spread = arrow.select(filled, np.unique(rows.astype(np.intp)))
         return [" ".join(text.split()) for text in spread.cast(pa.string()).to_pylist()]
 
     def all_match(self, pattern: str) -> bool:

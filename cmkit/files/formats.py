@@ -4,6 +4,7 @@ import codecs
 import csv
 import gzip
 import io
+import re
 import tempfile
 import warnings
 import zipfile
@@ -28,13 +29,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS = 32768
-MAX_EXPANSION = 500
+MAX_EXPANSION = 100
 """A packed file may grow this many times. Sensor data packs to between a third and a fortieth."""
 _ALWAYS_UNPACKED = 1 << 26
 _REFUSED = {
-    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
-    b"%PDF": "a PDF document; export the data as CSV",
-    b"SQLite format": "an SQLite database; export the data as CSV",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook; save it as xlsx or CSV",
+    rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": "an archive; unpack it first",
+    rb"%PDF": "a PDF document; export the data as CSV",
+    rb"SQLite format": "an SQLite database; export the data as CSV",
+    rb"TDSm|MATLAB \d.\d MAT|\x89HDF|\x93NUMPY": "TDMS, MATLAB, HDF5 or NumPy data; save it as CSV",
+    rb'[\[\s]*\{\s*"': "JSON; export the data as CSV",
+    rb"(?i)\s*<(?:\?xml|!doctype|html|table)": "XML or HTML; export the data as CSV",
 }
 
 
@@ -72,7 +77,7 @@ def open_sheet(path: Path, options: ReadOptions, stack: ExitStack, growing: bool
             raise CmkitError(f"this is {what}")
     if _starts(file, b"PAR1"):
         return _parquet(file)
-    if _starts(file, (b"RIFF", b"RIFX", b"RF64")):
+    if _starts(file, b"RIFF|RIFX|RF64"):
         return _wav(file)
     if _starts(file, b"PK\x03\x04"):
         return _workbook(file, options.sheet, stack, limit)
@@ -104,11 +109,11 @@ def frame_sheet(frame: "pd.DataFrame") -> Sheet:
     return TypedSheet([str(name) for name in frame.columns], len(frame), read)
 
 
-def _starts(file: IO[bytes], magic: bytes | tuple[bytes, ...]) -> bool:
+def _starts(file: IO[bytes], pattern: bytes) -> bool:
     file.seek(0)
-    found = file.read(16).startswith(magic)
+    found = re.match(pattern, file.read(64))
     file.seek(0)
-    return found
+    return bool(found)
 
 
 def _copy(source: IO[bytes] | gzip.GzipFile, stack: ExitStack, limit: float) -> IO[bytes]:
@@ -124,7 +129,7 @@ def _copy(source: IO[bytes] | gzip.GzipFile, stack: ExitStack, limit: float) -> 
 
 def _check_expansion(size: int, limit: float) -> None:
     if size > limit:
-        raise CmkitError(f"it unpacks to more than {MAX_EXPANSION} times its size")
+        raise CmkitError(f"it unpacks to more than {MAX_EXPANSION} times its size; unpack it first")
 
 
 def _plain(cells: Cells) -> Cells:
@@ -198,7 +203,10 @@ def _workbook(file: IO[bytes], name: str | None, stack: ExitStack, limit: float)
     import openpyxl
 
     try:
-        _check_expansion(sum(part.file_size for part in zipfile.ZipFile(file).infolist()), limit)
+        parts = zipfile.ZipFile(file).infolist()
+        if not any(part.filename.startswith("xl/") for part in parts):
+            raise CmkitError("this is a zip archive but no xlsx workbook; unpack it or save as CSV")
+        _check_expansion(sum(part.file_size for part in parts), limit)
         with warnings.catch_warnings(action="ignore"):  # of styles that it does not know
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             if name is not None and name not in book.sheetnames:
@@ -209,7 +217,7 @@ def _workbook(file: IO[bytes], name: str | None, stack: ExitStack, limit: float)
     except CmkitError:
         raise
     except Exception as error:  # openpyxl lets many kinds through on a damaged file
-        raise CmkitError(f"this is a zip archive or a damaged workbook: {error}") from None
+        raise CmkitError(f"the workbook is damaged: {error}") from None
     others = sum(copy.tell() > 0 for copy in copies.values()) - 1
     sheet = TextSheet(copies[title], copies[title].tell(), "utf-8")
     sheet.account.notes.append(f"sheet {title!r} of a workbook")

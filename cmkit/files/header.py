@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple
 
 from cmkit.errors import CmkitError
@@ -99,11 +99,14 @@ def find_header(lines: Sequence[str], separator: str) -> Header:
     first = body.first_row(rows)
     wide_enough = (row for row in reversed(rows[:first]) if not body.is_remark(row))
     above = [_clean(row) for row in takewhile(body.may_be_header, wide_enough)][::-1]
+    for row in (*above[-1:], rows[first]):
+        _check_upright(row)
     if not above:
         return Header([""] * body.width, [], [], rows[first].line, body.width, [])
     if separator == " ":
         above = [body.fit_spaced(row, lines[row.line]) for row in above]
-    named = [row for row in above if not body.holds_units(row) or row is above[0]]
+    unit_rows = [row for earlier, row in pairwise(above) if body.holds_units(row, earlier)]
+    named = [row for row in above if row not in unit_rows]
     chosen = max(named, key=body.merit_as_names)
     below = [row for row in above if row.line > chosen.line]
     names = body.align(_combine(chosen, [r for r in named if r.line < chosen.line], below), chosen)
@@ -112,7 +115,7 @@ def find_header(lines: Sequence[str], separator: str) -> Header:
             f"line {chosen.line + 1} has {len(names)} words for {body.width} columns; "
             "put quotes around names that have spaces"
         )
-    units = next((row.cells for row in below if body.holds_units(row)), [])
+    units = next((row.cells for row in below if row in unit_rows), [])
     skipped = [row for row in rows[:first] if row.line > chosen.line]
     return Header(
         names,
@@ -141,8 +144,12 @@ def _clean(row: Row) -> Row:
     return Row(row.line, [re.sub(r"^[#%]+ *(?=\w)", "", cells[0]), *cells[1:]])
 
 
-def _cell_or_last(last: str, cell: str) -> str:
-    return cell or last
+def _check_upright(row: Row) -> None:
+    cells = set(row.cells[1:13])
+    if len(cells) == 12 and all(spelling.kind(cell) == "time" for cell in cells):
+        raise CmkitError(
+            f"line {row.line + 1}: the times run across the columns; save one row for each time"
+        )
 
 
 def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
@@ -154,11 +161,14 @@ def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
         repeated = {name for name, count in Counter(names).items() if name and count > 1}
         other = [_cell(row, column) for column in range(len(names))]
         # A group's name stands over its first column only.
-        groups = accumulate(other, _cell_or_last)
+        groups = accumulate(other, lambda last, cell: cell or last)
         names = [
             f"{group} {name}".strip() if name in repeated else name or own
             for name, own, group in zip(names, other, groups, strict=True)
         ]
+    for row in below:
+        if all(map(spelling.suggests_time, filter(None, row.cells))):  # it names only the time
+            names = [_cell(row, column) or name for column, name in enumerate(names)]
     return names
 
 
@@ -204,12 +214,14 @@ class _Body:
         if row.cells[0].startswith("#") and not row.cells[0].isupper():
             return False
         if self.times:
-            return any(spelling.kind(_cell(row, column)) == "time" for column in self.times)
+            kinds = [spelling.kind(_cell(row, column)) for column in self.times]
+            return "time" in kinds and (kinds[0] != "text" or len(row.cells) == self.width)
         filled = [cell for cell in row.cells if cell]
         if row.line == 0 and len(filled) > 1 and filled == [str(n) for n in range(len(filled))]:
             return False  # the names that pandas gives
         kinds = [spelling.kind(_cell(row, column)) for column in self.numbers]
-        return "number" in kinds and kinds[0] != "text"
+        labelled = 0 not in self.used and spelling.kind(row.cells[0]) == "text"
+        return "number" in kinds and kinds[0] != "text" and not labelled
 
     def _is_all_text(self, row: Row) -> bool:
         cells = [_cell(row, column) for column in self.used[1:] or self.used]
@@ -223,10 +235,11 @@ class _Body:
     def may_be_header(self, row: Row) -> bool:
         return 2 * _width(row.cells) >= len(self.used)
 
-    def holds_units(self, row: Row) -> bool:
+    def holds_units(self, row: Row, earlier: Row) -> bool:
+        """Signals may be called V and A, so the first row to name the time holds names."""
         cells = [cell for column in self.numbers if (cell := _cell(row, column))]
-        over_time = _cell(row, self.times[0]) if self.times else ""
-        if spelling.is_time_name(over_time):
+        own, before = (_cell(r, self.times[0]) if self.times else "" for r in (row, earlier))
+        if spelling.is_time_name(own) and not spelling.suggests_time(before):
             return False
         return bool(cells) and 2 * sum(map(spelling.is_unit, cells)) >= len(cells)
 

@@ -97,13 +97,12 @@ class Inspection:
 
 def inspect_table(table: Table) -> Inspection:
     table.sort()
-    signals = [Findings(*pair) for pair in zip(table.signals, _periods(table), strict=True)]
-    ends = []
-    for _, times, values in table.blocks():
-        ends += [int(times[0]), int(times[-1])]
-        for findings, column in zip(signals, values.T, strict=True):
-            if (good := ~np.isnan(column)).any():
-                findings.add(times[good], column[good])
+    by_name = {name: Findings(name, period) for name, period in _periods(table).items()}
+    for name, times, values in table.samples():
+        if name in by_name:
+            by_name[name].add(times, values)
+    signals = list(by_name.values())
+    ends = [int(times[end]) for _, times, _ in table.blocks([]) for end in (0, -1)]
     originals: dict[bytes, str] = {}
     for findings in signals:
         original = originals.setdefault(findings.digest.digest(), findings.name)
@@ -111,14 +110,11 @@ def inspect_table(table: Table) -> Inspection:
     return Inspection(signals, ends[0], ends[-1])
 
 
-def _periods(table: Table) -> list[float | None]:
-    heads = [np.empty(0, np.int64) for _ in table.signals]
-    for _, times, values in table.blocks():
-        wanting = [i for i, head in enumerate(heads) if len(head) < _TIMES_FOR_PERIOD]
-        if not wanting:
-            break
-        for i in wanting:
-            heads[i] = np.r_[heads[i], times[~np.isnan(values[:, i])]][:_TIMES_FOR_PERIOD]
+def _periods(table: Table) -> dict[str, float | None]:
+    heads = {name: np.empty(0, np.int64) for name in table.signals}
+    for name, times, _ in table.samples():
+        if name in heads and (wanted := _TIMES_FOR_PERIOD - len(heads[name])):
+            heads[name] = np.concatenate([heads[name], times[:wanted]])
 
     def period(times: Times) -> float | None:
         try:
@@ -126,4 +122,4 @@ def _periods(table: Table) -> list[float | None]:
         except TooLittleDataError:
             return None
 
-    return [period(head) for head in heads]
+    return {name: period(head) for name, head in heads.items()}

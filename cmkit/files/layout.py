@@ -95,11 +95,9 @@ def _wide(sheet: Sheet, groups: list[Group], options: ReadOptions) -> Layout:
     qualities = [quality for quality in qualities if quality.is_about_values]
     not_values = [*keys, *(labels if keys else ()), *(quality.column for quality in qualities)]
     values = without(columns, *not_values)
-    judged = {
-        value: quality
-        for quality in qualities
-        for value in _judged_by(quality.column, values, alone=len(qualities) == 1)
-    }
+    numbered = len(called(r".* \d+", judges)) > 1  # each signal has one, even if it is all blank
+    alone = len(qualities) == 1 and not numbered
+    judged = {value: q for q in qualities for value in _judged_by(q.column, values, alone)}
     return Layout([Group(clock, without(own, *not_values)) for clock, own in groups], keys, judged)
 
 

@@ -26,7 +26,7 @@ _PLAIN_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c\u2019\xa0\u202f\u20
 _SPELLED = re.compile(
     r"""(?:="|')?(?P<sign>[-+(]?) ?(?P<digits>\d+(?:[.,' ]\d+)*[.,]?|[.,]\d+)"""
     r"""(?:[eEdD](?P<power>[-+]?\d{1,3}))?(?P<end>[-)"]?) ?"""
-    r"(?P<unit>(?:[^\W\d_]|[%‰°℃℉]|1/)[^\s,;:]{0,11})?"
+    r"(?P<unit>(?:[^\W\d_]|[%‰°℃℉]|1/)[^\s,;:]{0,11}(?: (?i:[ad]c|rms|pk|[cf]))?)?"
 )
 _GROUPED = r"\d*|\d{1,3}(?:[.,' ]\d\d\d?)*[.,' ]\d{3}"
 _EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"

@@ -12,13 +12,15 @@ QUALITY = (
     r"(?:.* )?(?:(?:opc ?)?(?:quality|qualität|qual|qc|q)(?: ?(?:code|flag|detail|text))?"
     r"|valid(?:ity)?|data ?integrity)(?: \d+)?"
 )
-STATUS = r"(?:.* )?(?:status(?: ?code)?|flags?|questionable)(?: \d+)?"
-_GOOD = r"(?i:good.*|ok|okay|valid|gut|normal|g|true|yes)"
+STATUS = r"(?:.* )?(?:q?status(?: ?code)?|sts|flags?|questionable)(?: \d+)?"
+_GOOD = r"(?i:good.*|\{?ok\}?|okay|valid|gut|normal|g|true|yes)"
 _BAD = (
     r"(?i:(?:bad|uncertain|questionable|doubtful|invalid|stale|schlecht|comm).*|false|no|error"
-    r"|.*time ?out|no data)|[ESUD]"
+    r"|.*time ?out|no data|\{.*(?:down|fault|stale|disabled|null).*\})|[ESUD]"
 )
+_TRUTHS = {"", "0", "1", "0.0", "1.0", "true", "false"}
 _OPC_CLASSIC_GOOD = range(192, 256)
+_OPC_CLASSIC = {*range(0, 36, 4), *range(64, 92, 4), 192, 216}
 
 
 def _code(label: str) -> int | None:
@@ -33,16 +35,26 @@ class Quality:
         self._good = {label.casefold() for label in good}
         self._codes = {code for label in labels if (code := _code(label)) is not None}
         self._named_quality = column.is_called(QUALITY)
+        self._says_valid = "valid" in column.words
 
     @property
     def is_about_values(self) -> bool:
         """Beside other signals, a status may be the machine's, and a quality the product's."""
-        if any(re.match("(?i)good|bad|uncertain", label) for label in self._labels):
-            return self._named_quality or all(map(self._is_known_word, self._labels))
+        labels = set(self._labels)
+        if any(re.match("(?i)good|bad|uncertain", label) for label in labels):
+            return self._named_quality or all(map(self._is_known_word, labels))
         if self._good:
-            return self._named_quality or any(map(self.is_good, self._labels))
-        validity = "valid" in self.column.words and self._codes <= {0, 1}
-        return self._named_quality and (validity or (192 in self._codes and len(self._labels) < 10))
+            return self._named_quality or any(map(self.is_good, labels))
+        if 192 in self._codes:
+            return len(labels) < 10 if self._named_quality else self._codes <= _OPC_CLASSIC
+        if (
+            self._says_valid
+            and self._named_quality
+            and {label.lower() for label in labels} <= _TRUTHS
+        ):
+            return True
+        # Niagara puts its statuses in braces, and FactoryTalk leaves a good one blank.
+        return "{ok}" in labels or {""} < labels <= {"", *"ESUD"}
 
     @property
     def clarity(self) -> tuple[bool, bool, bool]:
@@ -60,21 +72,29 @@ class Quality:
         if label.lower() in MISSING or re.fullmatch(_GOOD, label):
             return True
         # An unknown status may be the machine's, and hiding those rows would hide its faults.
-        return not self._named_quality and not re.fullmatch(_BAD, label)
+        if not self._named_quality:
+            return not re.fullmatch(_BAD, label)
+        if self._codes or any(map(self._is_known_word, filter(None, (label, *self._labels)))):
+            return False
+        return self._is_the_only(label, self._labels)
 
     def _is_known_word(self, label: str) -> bool:
         return not label or bool(re.fullmatch(f"{_GOOD}|{_BAD}", label))
 
     def _is_good_code(self, code: int) -> bool:
-        if "valid" in self.column.words:
+        if self._says_valid:
             return code == 1
         if 192 in self._codes or "opc" in self.column.words:
             return code in _OPC_CLASSIC_GOOD
         if any(abs(known) >= 1 << 30 for known in self._codes):  # OPC UA's severity bits
             return 0 <= code < 1 << 30
-        if self._codes == {code}:
+        return self._is_the_only(code, self._codes)
+
+    def _is_the_only(self, label: object, labels: Collection[object]) -> bool:
+        """A quality of unknown meaning counts as good only while there is no other."""
+        if set(labels) - {""} == {label}:
             return True
-        seen = ", ".join(map(str, sorted(self._codes | {code})[:6]))
+        seen = ", ".join(sorted(map(str, {*labels, label} - {""}))[:6])
         raise CmkitError(
             f"the column {self.column.name!r} holds {seen}, and systems differ on which is good; "
             f"give {setting('good_quality', 'VALUE')}, or leave the column out with --ignore"

@@ -17,21 +17,19 @@ from cmkit.files.keys import combine
 from cmkit.files.layout import find_layout
 from cmkit.files.numbers import Numbers, find_marks, rescale
 from cmkit.files.options import ReadOptions, find_zone
-from cmkit.files.sheet import MAX_COLUMNS, Batch, Lines, Sheet, same_name, unknown_name
+from cmkit.files.sheet import MAX_COLUMNS, Batch, Lines, Sheet, gathered, same_name, unknown_name
 from cmkit.files.time_columns import Group
 from cmkit.files.zones import LocalTimes, stated_zone
 
+_BATCH_CELLS = 2_000_000
 _UNREADABLE = "rows left out because their time cannot be read"
 
 
 class _Series:
     """The signals that share a run of times, and what reading them must remember."""
 
-    def __init__(
-        self, clock: Clock, zone: tzinfo, signals: dict[Column, tuple[str, Numbers]]
-    ) -> None:
+    def __init__(self, clock: Clock, zone: tzinfo, signals: dict[Column, str]) -> None:
         self.signals = signals
-        """By column."""
         self._wrap = clock.wraps_after
         self._local = LocalTimes(zone)
         self._last: int | None = None
@@ -85,6 +83,11 @@ class Reader:
         """Every batch gives one block, with the same tags."""
         return not self.layout.keys and len(self.layout.groups) == 1
 
+    def batches(self) -> Iterator[Batch]:
+        """Each series costs some time in each batch, so many series want large batches."""
+        most = _BATCH_CELLS // len(self.sheet.names)
+        return gathered(self.sheet.batches(), lambda: min(500 * len(self._series), most))
+
     def blocks(self, batch: Batch) -> Iterator[Block]:
         batch = self._without_markers(batch)
         if not len(batch.lines):
@@ -104,12 +107,8 @@ class Reader:
                     yield self._block(series, batch.select(rows), moments.select(rows))
 
     def _block(self, series: _Series, batch: Batch, moments: Moments) -> Block:
-        signals = series.signals.items()
-        values = np.stack(
-            [self._values(batch, column, numbers) for column, (_, numbers) in signals]
-        )
-        tags = tuple(name for _, (name, _) in signals)
-        return Block(tags, series.times(moments, batch.lines), values.T)
+        values = np.stack([self._values(batch, *signal) for signal in series.signals.items()])
+        return Block(tuple(series.signals.values()), series.times(moments, batch.lines), values.T)
 
     def check_ignored(self) -> None:
         for name in self._ignore:
@@ -173,14 +172,15 @@ class Reader:
                 name = key if len(group.columns) == 1 else f"{key}/{name}"
             self._met += [key, name] if key else []
             if not self._is_ignored(name) and not self._is_ignored(key):
-                numbers = Numbers(column.unit, column.marks)
-                signals[column] = name, self.numbers.setdefault(name, numbers)
+                signals[column] = name
+                self.numbers.setdefault(name, Numbers(column.unit, column.marks))
         if len(self.numbers) > MAX_COLUMNS:
             raise CmkitError(f"there are more than {MAX_COLUMNS} tags, which is the limit")
         self._series[index, key] = series = _Series(group.clock, self.zone, signals)
         return series
 
-    def _values(self, batch: Batch, column: Column, numbers: Numbers) -> Floats:
+    def _values(self, batch: Batch, column: Column, name: str) -> Floats:
+        numbers = self.numbers[name]
         values = numbers.read(batch.columns[column.index], batch.lines)
         if self.layout.unit is not None:
             units, codes = arrow.distinct(batch.columns[self.layout.unit.index])

@@ -79,6 +79,9 @@ class WideRows:
                 rows = np.asarray(self._mapped()[self._order[start : start + step]])
             yield Block(tuple(tags), rows["time"].copy(), rows["values"].take(columns, axis=1))
 
+    def series(self) -> Iterator[Block]:
+        return self.blocks(self._tags)
+
 
 class LongRows:
     """Series with times of their own, kept in memory and merged into rows block by block."""
@@ -120,6 +123,10 @@ class LongRows:
         for block, (moment, repeat) in zip(series, places, strict=True):
             rows = first_rows[moment] + repeat
             self._signals |= {tag: (rows, block.values[:, i]) for i, tag in enumerate(block.tags)}
+
+    def series(self) -> Iterator[Block]:
+        for tag, (rows, values) in self._signals.items():
+            yield Block((tag,), self._times[rows], values[:, None])
 
     def blocks(self, tags: Sequence[str]) -> Iterator[Block]:
         step = max(256, _block_rows(len(tags)))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,6 +25,18 @@ class Batch(NamedTuple):
 
     def select(self, rows: Mask | Codes) -> "Batch":
         return Batch([arrow.select(cells, rows) for cells in self.columns], self.lines[rows])
+
+
+def gathered(batches: Iterator[Batch], least: Callable[[], int]) -> Iterator[Batch]:
+    """Join batches until each but the last has `least()` rows."""
+    for first in batches:
+        parts, rows = [first], len(first.lines)
+        while rows < least() and (part := next(batches, None)):
+            parts.append(part)
+            rows += len(part.lines)
+        columns = zip(*(part.columns for part in parts), strict=True)
+        joined = [pa.concat_arrays(list(cells)) if parts[1:] else cells[0] for cells in columns]
+        yield Batch(joined, np.concatenate([part.lines for part in parts]))
 
 
 class Account:
@@ -87,16 +99,10 @@ class Sheet(ABC):
     @cached_property
     def sample(self) -> Batch:
         """The first batch, or as many as make a hundred rows."""
-        parts: list[Batch] = []
-        for batch in self.batches():
-            parts.append(batch)
-            if sum(len(part.lines) for part in parts) >= 100:
-                break
-        if not parts:
+        sample = next(gathered(self.batches(), lambda: 100), None)
+        if sample is None:
             raise CmkitError("there are no rows of data")
-        columns = zip(*(part.columns for part in parts), strict=True)
-        lines = np.concatenate([part.lines for part in parts])
-        return Batch([pa.concat_arrays(list(cells)) for cells in columns], lines)
+        return sample
 
 
 def same_name(one: str, other: str) -> bool:

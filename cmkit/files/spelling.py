@@ -19,7 +19,7 @@ _DATES = (
 )
 _COLON_CLOCK = r"\d{1,4}:\d\d?(?::\d\d?)?"
 _ANY_CLOCK = rf"{_COLON_CLOCK}|\d\d?\.\d\d(?:\.\d\d)?|\d\d[-_]\d\d[-_]\d\d|\d{{6}}|\d{{4}}|\d\d?"
-_AFTER_CLOCK = r"(?:[.,:](?P<fraction>\d+))? ?(?P<half>[AaPp]\.? ?[Mm]\.?|[ap])?"
+_AFTER_CLOCK = r"(?:[.,:;](?P<fraction>\d+))? ?(?P<half>[AaPp]\.? ?[Mm]\.?|[ap])?"
 _ZONE = r" ?(?P<zone>(?:UTC|GMT)? ?[+-]\d\d?(?::?\d\d)?|[A-Z]{1,5}|z)?(?: ?[\[(].*| [A-Z]{3,5})?"
 STAMP = (
     rf"(?:[A-Za-z]{{2,10}}\.?,? )??(?P<date>{'|'.join(_DATES)})"
@@ -27,7 +27,7 @@ STAMP = (
 )
 TIME_OF_DAY = rf"(?P<date>\d{{1,4}} days?,? )?(?P<clock>{_COLON_CLOCK}){_AFTER_CLOCK}{_ZONE}"
 REWRITES = (
-    (r"^['#]+|['#]+$", ""),
+    (r"^(?:L?DT)?['#]+|['#]+$", ""),
     (r"^(\d{8})(\d\d|\d{4}|\d{6})(\.\d+)?$", r"\1 \2\3"),
     (r"^(\S+) 00:00:00(?:\.0+)? (\d)", r"\1 \2"),  # a date column that was saved with a time
     (r"^(?:\w{3} )?(\w{3}) (\d\d?) (\d\d?:.*) (\d{4})$", r"\2 \1 \4 \3"),  # as C and Java print
@@ -43,7 +43,7 @@ _UNIT_ATOM = (
     r"[nµμumchkMG]?(?:m|g|s|A|V|W|Wh|VA|var|Hz|Pa|bar[ag]?|N|Nm|J|[lL]|S|Ω|Ohm|mol|Ah|T)"
     r"|[°ºo]?[CFK]|(?i:deg ?[cf]?|°|%|‰|% ?rh|rh|rpm|psi[ag]?|pp[mb]|ph|dba?|min|h|hrs?|sec|d|t|u"
     r"|in|ft|gal|[gl]p[mh]|s?cfm|ips|mils?|amps?|volts?|watts?|hp|lbs?|lbf|rad|rev|lux|ntu|1|-"
-    r"|mmhg|inh2o|counts?|bool|utc|units?|celsius|percent|seconds?)"
+    r"|mmhg|inh2o|counts?|bool|utc|units?|celsius|percent|seconds?|[va]?[ad]c|rms|pk)"
 )
 _UNIT = re.compile(
     rf"(?:{_UNIT_ATOM})(?:\^?-?[1-4²³])?(?:[/*·. ](?:{_UNIT_ATOM})(?:\^?-?[1-4²³])?)*"

@@ -6,10 +6,12 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cmkit.contracts.source import Block
+import numpy as np
+
+from cmkit.contracts.source import Block, Floats, Times
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files.formats import frame_sheet, open_sheet
-from cmkit.files.options import ReadOptions
+from cmkit.files.options import ReadOptions, setting
 from cmkit.files.reader import Reader
 from cmkit.files.rows import LongRows, WideRows
 from cmkit.files.sheet import Sheet, unknown_name
@@ -44,7 +46,7 @@ class Table:
     def __init__(self, reader: Reader, progress: Progress | None = None) -> None:
         sheet = reader.sheet
         self._rows = WideRows() if reader.is_wide else LongRows()
-        for batch in sheet.batches():
+        for batch in reader.batches():
             for block in reader.blocks(batch):
                 self._rows.add(block)
             if progress:
@@ -58,7 +60,8 @@ class Table:
         self.units = {name: found[name].unit for name in self.signals if found[name].unit}
         self.bad = {name: dict(n.bad.most_common()) for name, n in found.items() if n.bad}
         if not self.signals:
-            how = "; ".join(sheet.account.notes)
+            texts = [f"{name!r} holds {next(iter(n.bad))!r}" for name, n in found.items() if n.bad]
+            how = "; ".join([*texts[:2], *sheet.account.notes])
             raise CmkitError(f"no column holds numbers, besides the time ({how})")
         self._put_in_order(sheet)
         self._tell(sheet, [name for name, n in found.items() if not n.good or n.is_text])
@@ -80,6 +83,13 @@ class Table:
             self.progress = done / self._rows.count
             yield block
 
+    def samples(self) -> Iterator[tuple[str, Times, Floats]]:
+        """Each signal's good values in runs, without spreading long form over mostly empty rows."""
+        for tags, times, values in self._rows.series():
+            for name, column in zip(tags, values.T, strict=True):
+                if (good := ~np.isnan(column)).any():
+                    yield name, times[good], column[good]
+
     def sort(self) -> None:
         """Put even the few late rows in their place."""
         self._rows.sort()
@@ -99,9 +109,14 @@ class Table:
             account.notes.append("rows were sorted by time")
         if 0 < rows.late <= rows.count / 50 or autumn:
             account.warn(late + hint)
-        if rows.repeated:
-            tell = account.warn if rows.repeated > rows.count / 5 else account.notes.append
-            tell(f"rows that repeat the time of a row before them: {rows.repeated}")
+        repeated = f"rows that repeat the time of a row before them: {rows.repeated}"
+        fix = f"if a spreadsheet has shortened the times, give {setting('rate', 'HZ')}"
+        if rows.repeated == rows.count - 1 > 10:
+            raise CmkitError(f"all {rows.count} rows have the same time; {fix}")
+        if rows.repeated > rows.count / 5:
+            account.warn(f"{repeated}; {fix}")
+        elif rows.repeated:
+            account.notes.append(repeated)
 
     def _tell(self, sheet: Sheet, left_out: list[str]) -> None:
         notes = sheet.account.notes

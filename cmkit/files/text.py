@@ -36,11 +36,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 def find_encoding(file: IO[bytes]) -> str:
     head = file.read(1 << 16)
-    if len(head) == 1 << 16:  # end on a whole character
-        head = head[: len(head.rstrip(bytes(range(128, 256)))) // 2 * 2].rstrip(
-            bytes(range(128, 256))
-        )
-    match = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    lines = head[: (max(map(head.rfind, b"\r\n")) + 1) // 2 * 2]  # whole ones, in UTF-16 too
+    match = charset_normalizer.from_bytes(lines, cp_isolation=_ENCODINGS, threshold=np.inf).best()
     if match is None:
         flag = setting("encoding", "NAME")
         raise CmkitError(f"this is not UTF-8, UTF-16 or Western Windows text; give {flag}")
@@ -123,8 +120,7 @@ class TextSheet(Sheet):
         self._start()
 
     def describe(self) -> str:
-        encoding = self._encoding.replace("_", "-").replace("ascii", "utf-8")
-        separator = SEPARATORS[self.separator]
+        encoding, separator = self._encoding.replace("_", "-"), SEPARATORS[self.separator]
         return (
             f"text ({encoding}) separated by {separator}, data from line {self._header.start + 1}"
         )
@@ -196,6 +192,8 @@ class TextSheet(Sheet):
         )
 
     def _mended(self, text: str, first: int) -> Batch | None:
+        if text.isspace():
+            return None
         mended, lines = io.StringIO(), []
         writer = csv.writer(mended)
         for index, cells in split(text.split("\n"), self.separator):

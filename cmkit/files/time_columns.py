@@ -163,7 +163,7 @@ class TimeColumns:
         # With one row a day, "hours" and "min" are signals.
         has_clock = len(choice.columns) == 2 or not all(map(_is_at_midnight, choice.columns))
         if has_clock or len(dates.unique()) == len(dates):
-            return counting("ms", 999.999)
+            return counting("ms", 999.999) or (counting("s", 0.999999) if has_clock else {})
         if hours := counting("h", 24):
             return hours | counting("min", 59) | counting("s", 60) | counting("ms", 999.999)
         return counting("d", 1, "time") or counting("s", DAY / TICKS["s"])

@@ -1,11 +1,13 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from cmkit.files import ReadOptions
 from support.common import cmkit
 
 
@@ -72,3 +74,19 @@ def test_reading_text_does_not_load_pandas(folder):
         "sys.exit('pandas' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
+
+
+def test_the_manual_page_runs_and_has_every_flag(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/files.md").read_text(encoding="utf-8")
+    export, table = re.findall(r"```csv\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "export.csv").write_text(export, encoding="utf-8")
+    times = pd.date_range("2026-03-05", periods=900, freq="1s")
+    pd.DataFrame(np.random.default_rng(0).normal(size=900), times, ["vib"]).to_csv(
+        tmp_path / "pump.csv"
+    )
+    commands = re.findall(r"^cmkit (.*)", page, re.MULTILINE)
+    printed = [cmkit(*command.split(), cwd=tmp_path).stdout for command in commands]
+    assert printed[1] == table
+    assert (tmp_path / "state/cmkit.db").exists()
+    flags = re.findall(r"^\| `--([\w-]+)", page, re.MULTILINE)
+    assert {flag.replace("-", "_") for flag in flags} == set(ReadOptions.model_fields)

@@ -78,6 +78,14 @@ def test_other_encodings_by_name(tmp_path):
     assert read(tmp_path, content, encoding="cp1251").table.signals == ("Давление",)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_long_file_is_decoded_wherever_its_characters_fall(encoding, tmp_path):
+    rows = "".join(f"{second:04},1 °C\n" for second in range(6000))
+    for padding in range(11):
+        content = f"time [s],Süd{' ' * padding}\n{rows}".encode(encoding)
+        assert read(tmp_path, content).table.signals == ("Süd",)
+
+
 def test_a_file_that_unpacks_without_end_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "_ALWAYS_UNPACKED", 0)
     with pytest.raises(CmkitError, match="unpacks to more than"):

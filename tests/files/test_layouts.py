@@ -1,6 +1,7 @@
 """One small recording, saved in many ways, must always read the same."""
 
 import gzip
+import lzma
 
 import numpy as np
 import pytest
@@ -39,6 +40,13 @@ SAME = {
     "titles": "sep=,\nPump 7\n\nStart,2026-03-15 06:00:00,\nRate,1,Hz\n" + PLAIN,
     "comments": "# logger 2, v1.1\n# time,temp,vib\n" + "# paused, 3, 4\n".join(HALVES),
     "units and descriptions": HEAD + ",Oil,Drive end\nUTC,°C,mm/s\n" + BODY,
+    "units under a second name for the time": HEAD + "Time,degC,V\n" + BODY,
+    "the time named below the signals": "Start,2026-03-15,06:00:00,0.0\n\n,,Tag,temp,vib\n"
+    + "Date,Time,sec,,\n"
+    + body("{},0.000,{},{}").replace(" ", ","),
+    "milliseconds after a semicolon": HEAD + body("{};000,{},{}"),
+    "PLC literals": HEAD + body("DT#{},{},{}").replace(" ", "-"),
+    "a meter's units": HEAD + body("{},{} deg C,{} V DC"),
     "group names": "Pump,,\n" + PLAIN,
     "joined files": HEAD + HALVES[0] + "\ufeff" + HEAD + HALVES[1],
     "joined files with other orders": HEAD
@@ -131,6 +139,7 @@ def test_a_state_column_is_no_tag_and_no_quality(tmp_path):
         ("Validity", "1", "0"),
         ("StatusCode", "0", "2150694912"),
         ("Status", "", "E"),
+        ("IP_TREND_QSTATUS", "Good", "Bad"),
         ("Quality,OPCQuality", "0,192", "1,0"),
     ],
 )
@@ -148,9 +157,32 @@ def test_quality_codes_that_systems_disagree_on_need_the_flag(tmp_path):
     assert read(tmp_path, content, good_quality=["0"]).signal("vib") == [0, 1]
 
 
-def test_in_wide_form_a_quality_speaks_of_its_own_signal(tmp_path):
-    rows = lines(lambda i: f"{ROWS[i][0]},{i},{'Good' if i else 'Bad'},{i},Good")
-    found = read(tmp_path, "time,a,a quality,b,b quality\n" + rows)
+def test_quality_words_of_unknown_meaning_need_the_flag_once_they_differ(tmp_path):
+    content = "time,tag,value,quality\n" + body("{0},vib,{1},Bon")
+    assert len(read(tmp_path, content).signal("vib")) == 12
+    with pytest.raises(CmkitError, match=r"holds Bon, Mauvais.* --good-quality"):
+        read(tmp_path, content.replace("Bon", "Mauvais", 1))
+
+
+def test_no_tag_is_lost_when_each_type_of_value_has_a_column(tmp_path):
+    rows = lines(lambda i: f"1,NULL,{i}.5,{1773574200 + i}\n2,{i % 7},NULL,{1773574200 + i}", 60)
+    found = read(tmp_path, "tagid,intvalue,floatvalue,t_stamp\n" + rows)
+    assert found.table.signals == ("1/floatvalue", "2/intvalue")
+
+
+@pytest.mark.parametrize(
+    ("names", "good", "bad"),
+    [
+        ("a,a quality,b,b quality", "Good", "Bad"),
+        ("a,a status,b,b status", "192", "0"),
+        ("a,a status,b,b status", "{ok}", "{down}"),
+        ("a,Sts_00,b,Sts_01", "", "E"),
+    ],
+)
+def test_in_wide_form_a_quality_speaks_of_its_own_signal(names, good, bad, tmp_path):
+    rows = lines(lambda i: f"{ROWS[i][0]},{i},{good if i else bad},{i},{good}")
+    found = read(tmp_path, f"time,{names}\n{rows}")
+    assert found.table.signals == ("a", "b")
     assert (len(found.signal("a")), len(found.signal("b"))) == (11, 12)
 
 
@@ -201,8 +233,13 @@ def test_rows_damaged_by_a_power_cut_are_counted_and_cost_no_others(tmp_path):
         (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as xlsx"),
         ("1" * 3_000_000, "a line is longer than"),
         ("1," * 30_000 + "\n", "limit is 20000"),
+        (body('{{"time": "{}", "temp": {}}}'), "this is JSON"),
+        (lzma.compress(PLAIN.encode()), "unpack it first"),
+        ("tag," + body("{0}").replace("\n", ",") + "\ntemp" + ",1" * 12, "run across the columns"),
+        (HEAD + body("1.77357E+12,{1},{2}"), "all 12 rows have the same time"),
+        (HEAD + body("{},temp={},vib={}"), "'temp' holds 'temp=20.0'"),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_what_cannot_be_read_says_why(content, message, tmp_path):
     with pytest.raises(CmkitError, match=rf"data\.csv: .*{message}"):
