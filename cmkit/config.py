@@ -23,6 +23,14 @@ if TYPE_CHECKING:
     from cmkit import Sink, Source, SourceContext
 
 MOST_BYTES = 10_000_000
+_TYPING_SLIPS = {
+    "[\xa0\u200b\u202f\u3000]": "the line has a special space, as pasted text may; type it again",
+    "[\u2018-\u201e]": 'the line has curly quotes; use plain ones (")',
+    r'"[^"]*\\': "put a Windows path or other text with \\ in single quotes",
+    r"= *\d+,\d+\s*(#|$)": "write the number with a decimal point",
+    r"= *(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"= *(?!true|false)\d*\.?\d*[A-Za-z]": 'put text in quotes, as in "7d"',
+}
 
 
 class AssetConfig(Settings):
@@ -201,13 +209,22 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MOST_BYTES:
             raise CmkitError(f"a config may have at most {MOST_BYTES // 10**6} MB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise CmkitError(error.strerror) from error
     except UnicodeDecodeError as error:
         raise CmkitError(f"byte {error.start} is not UTF-8; save the file as UTF-8") from error
     except (ValueError, RecursionError) as error:
-        raise CmkitError(f"not valid TOML: {error}") from error
+        raise CmkitError(f"not valid TOML: {error}{_likely_cause(text, error)}") from error
+
+
+def _likely_cause(text: str, error: Exception) -> str:
+    """The line itself is not shown, because it may hold a password."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rpartition("\n")[2]
+    return next(
+        (f"; {cause}" for sign, cause in _TYPING_SLIPS.items() if re.search(sign, line)), ""
+    )
 
 
 def _expand(name: str, own: Any, templates: Any) -> Any:

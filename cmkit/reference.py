@@ -8,13 +8,14 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, ByteSize, SecretStr, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from cmkit.contracts.plugin import Seconds
 from cmkit.registry import KINDS, Registry
 from cmkit.times import parse_duration, spell_duration
+from cmkit.validation import tables_in
 
 _TYPES = {
     bool: "true or false",
@@ -23,6 +24,7 @@ _TYPES = {
     str: "text",
     Path: "path",
     SecretStr: "secret",
+    ByteSize: "size",
     datetime: "time",
 }
 _DURATION_MARK = get_args(Seconds)[1]
@@ -46,7 +48,7 @@ def options(config: type[BaseModel], prefix: str = "") -> Iterator[Option]:
     for key, field in fields:
         name, kind = prefix + (field.alias or key), _type(field.annotation, field.metadata)
         yield Option(name, kind, _default(field, kind), " ".join((field.description or "").split()))
-        for table in _tables(field.annotation):
+        for table in tables_in(field.annotation):
             if table is not config:
                 yield from options(table, f"{name}.")
 
@@ -76,17 +78,6 @@ def _table_row(cells: Sequence[str]) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
-def _tables(annotation: Any) -> Iterator[type[BaseModel]]:
-    if (
-        isinstance(annotation, type)
-        and not get_origin(annotation)
-        and issubclass(annotation, BaseModel)
-    ):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _tables(argument)
-
-
 def _type(annotation: Any, metadata: Sequence[object] = ()) -> str:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if _DURATION_MARK in metadata:
@@ -101,7 +92,7 @@ def _type(annotation: Any, metadata: Sequence[object] = ()) -> str:
         return f"list of {_type(arguments[0])}"
     if origin is dict:
         return f"table of {_type(arguments[1])}"
-    if any(_tables(annotation)):
+    if any(tables_in(annotation)):
         return "table"
     return _TYPES.get(annotation, getattr(annotation, "__name__", "any"))
 
@@ -115,4 +106,7 @@ def _default(field: FieldInfo, kind: str) -> str:
     if kind == "duration" and isinstance(value, int | float):
         spelled = spell_duration(value)
         value = spelled if parse_duration(spelled) == value else value
+    if isinstance(value, ByteSize):
+        spelled = value.human_readable(decimal=True).replace(".0", "")
+        value = spelled if TypeAdapter(ByteSize).validate_python(spelled) == value else value
     return json.dumps(to_jsonable_python(value, fallback=str), ensure_ascii=False)

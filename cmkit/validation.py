@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -39,12 +39,17 @@ def _describe(kind: type[BaseModel], problem: ErrorDetails, also: Sequence[str])
 def _keys_beside(kind: type[BaseModel], path: Sequence[str | int]) -> list[str]:
     for step in path[:-1]:
         if field := kind.model_fields.get(str(step)):
-            kind = next(_models_in(field.annotation), kind)
+            kind = next(tables_in(field.annotation), kind)
     return [field.alias or name for name, field in kind.model_fields.items()]
 
 
-def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+def tables_in(annotation: object) -> Iterator[type[BaseModel]]:
+    """The classes of the tables that an option of this type can hold."""
+    if (
+        isinstance(annotation, type)
+        and not get_origin(annotation)
+        and issubclass(annotation, BaseModel)
+    ):
         yield annotation
     for argument in get_args(annotation):
-        yield from _models_in(argument)
+        yield from tables_in(argument)

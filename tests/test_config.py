@@ -15,7 +15,7 @@ source = "sim"
 
 
 def load(tmp_path, text):
-    (tmp_path / "cmkit.toml").write_text(text)
+    (tmp_path / "cmkit.toml").write_text(text, encoding="utf-8")
     config = load_config(tmp_path / "cmkit.toml")
     config.check()
     return config
@@ -50,6 +50,12 @@ def load(tmp_path, text):
         (BASE + '[sinks.l]\ntype = "log"\nkind = ["sensor"]', "did you mean 'kinds'"),
         ('http = "8765"' + BASE, "http: write the address and the port"),
         (BASE + "learn = 7d", r"not valid TOML: .*line 7"),
+        (BASE + "learn = 7d\n", "put text in quotes"),
+        (BASE + "learn = \u201c7d\u201d", "curly quotes"),
+        (BASE + 'learn =\xa0"7d"', "a special space"),
+        (BASE + 'model = "C:\\data\\pump.cmk"', "Windows path .* single quotes"),
+        (BASE + "sensitivity = 1,5", "decimal point"),
+        (BASE + "adapt = True", "lower case"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("", "nothing to watch"),
     ],
