@@ -18,6 +18,8 @@ from cmkit.times import SECOND
 LAG = 2 * SECOND
 # How long first values wait for a dated change, which shows what the device's clock reads.
 GRACE = 3 * SECOND
+# The very first row fixes an asset's clock for good, so it waits until just before silence alarms.
+FIRST_GRACE = 15 * SECOND
 _YEAR_2000, _DAY = 946_684_800 * SECOND, 86_400 * SECOND
 
 
@@ -34,7 +36,7 @@ class _Asset:
         self.vouched = 0  # the device time up to which the link is known to have worked
         self.newest = 0  # the time of the newest change since the last flush
         self.offset: int | None = None  # the device's clock minus ours
-        self.guess: tuple[int, int] | None = None  # (an offset, when to settle for it)
+        self.guess: tuple[int, int] | None = None  # (a likely offset, when it was made)
 
     def put(self, column: int, time: int, value: float) -> None:
         row = self.rows.get(time)
@@ -63,12 +65,14 @@ class _Asset:
             self.last = [until - self.period] * len(self.tags)
         self.vouched = max(self.vouched, until)
 
-    def advance(self, now: int, lag: int) -> None:
+    def advance(self, now: int, lag: int, grace: int) -> None:
         if self.newest:
+            if self.vouched - self.bridge > max(self.newest, clocks.time_ns()):
+                self.vouched = 0  # its clock leapt ahead, and has come back
             self.offset, self.newest = self.newest - now, 0
-        elif self.offset is None and self.guess and now >= self.guess[1]:
+        elif self.offset is None and self.guess and now >= self.guess[1] + grace:
             self.offset = self.guess[0]
-            self.vouch(self.guess[1] - GRACE + self.offset)
+            self.vouch(self.guess[1] + self.offset)
         if self.offset is None:
             return
         self.vouch(now + self.offset)
@@ -127,13 +131,13 @@ class Hold:
         asset, column = self._places.get(tag) or self._place(tag)
         asset.held[column] = value if isfinite(value) else nan
         ours = self._now()
-        asset.guess = now - ours, ours + GRACE
+        asset.guess = now - ours, ours
 
     def postpone(self) -> None:
         """Older data is still coming: keep the seeded values back, or it would count as late."""
         for asset in self._assets.values():
             if asset.guess:
-                asset.guess = asset.guess[0], self._now() + GRACE
+                asset.guess = asset.guess[0], self._now()
 
     def release(self, tags: Iterable[str]) -> None:
         """Stop repeating these tags: their values are no longer known."""
@@ -147,9 +151,10 @@ class Hold:
     def flush(self) -> list[Block]:
         """The changes since the last call, and the repeats that are due: one block per asset."""
         self._latest = clocks.time_ns() + _DAY
-        now = self._now()
+        now, lag = self._now(), 0 if self._recorded else LAG
+        grace = GRACE if self._context.since or self._context.probing else FIRST_GRACE
         for asset in self._assets.values():
-            asset.advance(now, 0 if self._recorded else LAG)
+            asset.advance(now, lag, grace)
         return [asset.take() for asset in self._assets.values() if asset.rows]
 
     def _now(self) -> int:

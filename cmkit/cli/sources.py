@@ -129,4 +129,6 @@ def _show_signals(config: "Config", source: str, look: "Look") -> int:
                 age = "-" * (latest.age < 0) + spell_duration(round(abs(latest.age), 3))
             rows.append([asset, name, value, age, look.quality(tag, signal), tag])
     print_table(["asset", "signal", "value", "age", "quality", "tag"], rows)
+    if any(row[4] == "no data" for row in rows):
+        click.echo("For no data, compare the tag with `cmkit browse`, or --wait longer.")
     return sum(row[4] != "good" for row in rows) if rows else 1

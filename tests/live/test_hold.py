@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from cmkit import Hold, SourceContext, Waveforms
-from cmkit.times import SECOND
+from cmkit.times import SECOND, to_datetime
 
 START = 1_700_000_000 * SECOND
 
@@ -19,8 +19,9 @@ def clock(monkeypatch):
     return clock
 
 
-def make(bridge=30, **options):
+def make(bridge=30, since=None, **options):
     context = SourceContext(tags={"a": 1.0, "b": 1.0, "c": 1.0}, assets=[("a", "b"), ("c",)])
+    context.since = since
     return Hold(context, bridge, **options)
 
 
@@ -61,10 +62,25 @@ def test_each_asset_follows_the_clock_of_its_own_timestamps(clock):
 
 
 def test_an_asset_at_rest_starts_on_the_senders_clock(clock):
-    hold = make()
+    hold = make(since=to_datetime(START))
     hold.seed("c", START + 100 * SECOND, 7)
     times = [time for time, _ in play(hold, clock, range(10), {})["c"]]
     assert times == [100 + i for i in range(7)]
+
+
+def test_a_new_asset_waits_longer_for_a_change_to_show_its_clock(clock):
+    hold = make()
+    hold.seed("a", START, 0)
+    hold.seed("c", START, 7)
+    seen = play(hold, clock, range(17), {14: [("a", -9000, 1)]})
+    assert (seen["a"], seen["c"][0]) == ([(-9000, 1)], (0, 7))
+
+
+def test_one_time_that_leaps_hours_ahead_does_not_stall_the_repeats(clock):
+    changes = {i: [("a", i + 9000 * (i == 3), i)] for i in range(20)}
+    changes[0].append(("b", 0, 9))
+    times = {time for time, _ in play(make(), clock, range(20), changes)["b"]}
+    assert times >= set(range(4, 17))
 
 
 def test_a_silence_longer_than_the_bridge_stays_a_gap(clock):

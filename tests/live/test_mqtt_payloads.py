@@ -16,11 +16,15 @@ WHOLE = TIME - SECOND // 4
 
 
 def decode(messages, tags=(), period=1.0, **mapping):
-    """Returns the (tag, time, value) of all good values on topic "t", and the counts."""
-    context = SourceContext(tags=dict.fromkeys(tags, period))
+    """Returns the (tag, time, value) of all good values, and the counts. The topic is "t"."""
+    context = SourceContext(tags=dict.fromkeys(tags, period), assets=[tuple(tags)])
     payloads = Payloads(Mapping.model_validate(mapping), context)
     for message in messages:
-        payloads.add("t", message if isinstance(message, bytes) else json.dumps(message).encode())
+        topic, data = message if isinstance(message, tuple) else ("t", message)
+        try:
+            payloads.add(topic, data if isinstance(data, bytes) else json.dumps(data).encode())
+        except ValueError:
+            context.count("unreadable")
     return [
         (tag, time, value)
         for block in payloads.flush()
@@ -33,6 +37,7 @@ def decode(messages, tags=(), period=1.0, **mapping):
 SHAPES = {
     "flat": ({"timestamp": 1772690400.25, "vib": 2.41}, {}, "t/vib", TIME),
     "quoted": ({"timestamp": "1772690400250", "vib": "2.41"}, {}, "t/vib", TIME),
+    "compact": ({"timestamp": "20260305T060000Z", "vib": 2.41}, {}, "t/vib", WHOLE),
     "microseconds": ({"timestamp": TIME // 1000, "vib": 2.41}, {}, "t/vib", TIME),
     "nanoseconds": ({"timestamp": TIME, "vib": 2.41}, {}, "t/vib", TIME),
     "rows": ([{"timestamp": "2026-03-05T07:00:00.25+01:00", "vib": 2.41}], {}, "t/vib", TIME),
@@ -69,9 +74,9 @@ SHAPES = {
         WHOLE,
     ),
     "pubsub": (
-        {"Messages": [{"Timestamp": "2026-03-05T06:00:00Z", "Payload": {"V": {"Value": 2.41}}}]},
+        {"Messages": [{"Timestamp": "2026-03-05T06:00:00Z", "Payload": {"V": 2.41}}]},
         {"records": "Messages", "value": "Payload", "time": "Timestamp", "on_change": True},
-        "t/V/Value",
+        "t/V",
         WHOLE,
     ),
 }
@@ -85,9 +90,30 @@ def test_a_shape_gives_the_same_tag_when_wanted_and_when_listed(message, mapping
 
 def test_bare_values_take_the_time_of_arrival():
     before = time.time_ns()
-    found, _ = decode([b"2.41", b" 3\n", b"true", b"ON"], ["t"], states={"ON": 7})
-    assert [value for *_, value in found] == [2.41, 3, 1, 7]
+    found, _ = decode([b"2.41", b" 3\n", b"true", b"ON\n", b"+.5\0"], ["t"], states={"ON": 7})
+    assert [value for *_, value in found] == [2.41, 3, 1, 7, 0.5]
     assert all(before <= when <= time.time_ns() for _, when, _ in found)
+
+
+def test_an_undated_message_amid_a_backlog_is_put_on_its_assets_clock():
+    dated = [{"timestamp": when, "a": 1} for when in (TIME, 12)]
+    found, _ = decode([*dated, ("bit", 2), {"a": 3}], ["t/a", "bit"])
+    assert sorted(value for _, when, value in found if 0 <= when - TIME < 60 * SECOND) == [1, 2, 3]
+
+
+def test_a_clock_that_is_set_back_does_not_take_undated_signals_with_it():
+    before = time.time_ns()
+    found, _ = decode(
+        [("bit", 1), {"timestamp": 1_000_000_000, "a": 9}, ("bit", 2)], ["t/a", "bit"]
+    )
+    assert [value for _, when, value in found if when >= before] == [1, 2]
+
+
+def test_undated_junk_does_not_start_an_assets_clock():
+    payloads = Payloads(Mapping(), SourceContext(tags={"t/a": 1.0}))
+    for junk in b'{"a": "x"}', b'{"a": NaN}':
+        payloads.add("t", junk)
+    assert payloads.flush() == []
 
 
 def test_a_bad_field_costs_only_itself():
@@ -111,6 +137,18 @@ def test_kepware_items_match_by_id_and_bad_quality_is_left_out(on_change):
     assert counts == {"bad quality": 1, "unreadable": 1}
 
 
+def test_pubsub_fields_keep_their_own_time_and_status():
+    field = {"Value": 2.41, "SourceTimestamp": "2026-03-05T06:00:00Z"}
+    fields = {"a": field, "b": field | {"StatusCode": 0x808C0000}}
+    messages = [{"Messages": [{"Payload": fields}]}, {"Messages": [{"DataSetWriterId": 1}]}]
+    mapping = {"records": "Messages/Payload/*", "name": "*", "value": "Value", "on_change": True}
+    mapping |= {"time": "SourceTimestamp", "quality": "StatusCode", "good": [0]}
+    assert decode(messages, ["t/a", "t/b"], **mapping) == (
+        [("t/a", WHOLE, 2.41)],
+        {"bad quality": 1},
+    )
+
+
 def test_unchanged_fields_are_repeated_until_they_are_null():
     messages = [{"timestamp": 1772690400 + i, "a": i} for i in range(12)]
     messages[0]["b"], messages[4]["b"] = 1, None
@@ -132,8 +170,11 @@ def test_an_array_is_a_waveform_at_the_assets_period():
 
 @pytest.mark.parametrize("junk", [b"", b"\xff", b"{", b"[" * 5000, b'{"timestamp": "soon"}'])
 def test_junk_is_refused(junk):
-    with pytest.raises(ValueError):
-        decode([junk], ["t/a"])
+    assert decode([junk], ["t/a"]) == ([], {"unreadable": 1})
+
+
+def test_a_message_with_too_many_records_is_refused():
+    assert decode([[{"a": 1}] * 100_001], ["t/a"]) == ([], {"unreadable": 1})
 
 
 KEYS = st.sampled_from(["timestamp", "values", "metrics", "id", "v", "q", "t", "a", "fields"])

@@ -46,6 +46,17 @@ def test_what_was_not_confirmed_or_came_meanwhile_is_delivered_again(broker, tmp
     assert second.values(TAG) == list(range(5, 100))
 
 
+@both_versions
+def test_a_topic_that_left_the_config_leaves_the_session(broker, tmp_path, protocol):
+    with host(broker, tmp_path, protocol=protocol, topics=["#"]):
+        pass
+    with host(broker, tmp_path, protocol=protocol) as mine:
+        broker.publish([("office/printer", b"1"), *rows([1])])
+        mine.confirming = False
+        mine.read_until(lambda: mine.values(TAG))
+        assert mine.source._unconfirmed == 1
+
+
 def test_a_receipt_from_an_earlier_connection_acknowledges_nothing(broker, tmp_path):
     with host(broker, tmp_path) as mine:
         mine.confirming = False
@@ -126,6 +137,23 @@ def test_junk_is_counted_and_acknowledged_and_good_messages_pass(broker, protoco
         broker.publish(huge + [each for row in rows(range(100)) for each in (*junk, row)])
         mine.read_until(lambda: len(mine.values(TAG)) == 100)
     assert mine.context.counts == {"unreadable": 2000, "too large": 1}
+    assert "a message on plant/p: not a number" in mine.context.problems["unreadable"]
+
+
+@both_versions
+def test_an_undated_message_that_waited_does_not_make_the_backlog_late(broker, tmp_path, protocol):
+    with host(broker, tmp_path, protocol=protocol):
+        pass
+    broker.publish([("plant/p", {"vib": 666}), *rows([1, 2])])
+    with host(broker, tmp_path, protocol=protocol) as mine:
+        mine.read_until(lambda: 2 in mine.values(TAG))
+    assert (mine.values(TAG), mine.context.counts) == ([1, 2], {"undated backlog": 1})
+
+
+@pytest.mark.parametrize(("topic", "named"), [("plnat/#", [TAG]), ("$share/g/plant/p", [])])
+def test_a_tag_that_no_topic_can_bring_is_named(broker, topic, named):
+    with host(broker, topics=topic) as mine:
+        assert list(mine.context.problems) == named
 
 
 @both_versions
@@ -161,6 +189,8 @@ def test_tls_is_verified_and_a_login_is_checked(tmp_path):
         for wrong, cause in [
             ({"ca": None}, "certificate verify failed"),
             ({"url": f"mqtts://localhost:{broker.port}"}, "Hostname mismatch"),
+            ({"url": f"mqtt://127.0.0.1:{broker.port}", "ca": None}, "need mqtts://"),
+            ({"certificate": pem, "private_key": users}, "broker.pem and .*users"),
             ({"password": "hunter3"}, "Not authorized"),
             ({"ca": tmp_path / "absent.pem"}, "absent.pem"),
         ]:
@@ -172,8 +202,7 @@ def test_tls_is_verified_and_a_login_is_checked(tmp_path):
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"url": "mqtt://me:hunter2@127.0.0.1"},
-        {"url": "http://127.0.0.1"},
+        {"url": "http://me:hunter2@127.0.0.1"},
         {"ca": "ca.pem"},
         {"topics": ["a/#/b"]},
         {"topics": []},
@@ -184,3 +213,11 @@ def test_a_bad_config_is_refused_before_connecting(wrong):
     with pytest.raises(ValidationError) as caught:
         source.MqttConfig.model_validate({"url": "mqtt://127.0.0.1", "topics": ["#"], **wrong})
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_login_in_the_url_is_taken_out_of_it():
+    config = link.BrokerConfig.model_validate(
+        {"url": "mqtt://me:p%40ss:#2@127.0.0.1:1", "protocol": 5}
+    )
+    login = config.username, config.password.get_secret_value()
+    assert (str(config.url), login) == ("mqtt://127.0.0.1:1", ("me", "p@ss:#2"))

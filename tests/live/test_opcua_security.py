@@ -48,14 +48,14 @@ def test_a_login_is_checked(server, tmp_path):
     with host(server, tmp_path, password="hunter2", **login) as mine:
         mine.read_until(lambda: mine.samples)
     message = refusal(server, tmp_path, password="hunter3", **login)
-    assert "BadUserAccessDenied" in message
+    assert "refused the login of me: BadUserAccessDenied" in message
     assert "hunter" not in message
     assert server.call("usage")["sessions"] == 0
 
 
 def test_a_folder_of_trusted_certificates(server, tmp_path):
     (trusted := tmp_path / "trusted").mkdir()
-    assert "must hold certificates" in refusal(server, tmp_path, trusted=trusted)
+    assert "must be a folder of certificates" in refusal(server, tmp_path, trusted=trusted)
     shutil.copy(make_certificate(tmp_path, "stranger", "DNS:stranger"), trusted)
     assert "is not trusted by" in refusal(server, tmp_path, trusted=trusted)
     shutil.copy(server.certificate, trusted)
@@ -65,11 +65,25 @@ def test_a_folder_of_trusted_certificates(server, tmp_path):
 
 def test_a_client_uri_that_is_not_in_the_certificate_shows_both(server, tmp_path):
     pem = make_certificate(tmp_path, "mine", "URI:urn:in-certificate")
-    key = shutil.copy(pem.with_suffix(".key"), tmp_path / "key.pem")
-    own = {"certificate": pem, "private_key": key, "application_uri": "urn:in-config"}
+    own = {
+        "certificate": pem,
+        "private_key": pem.with_suffix(".key"),
+        "application_uri": "urn:in-config",
+    }
     message = refusal(server, tmp_path, **own)
     assert "urn:in-config" in message
     assert "urn:in-certificate" in message
+
+
+def test_ones_own_certificate_is_read_whatever_its_name_and_a_wrong_file_is_named(server, tmp_path):
+    pem = make_certificate(tmp_path, "mine", "URI:urn:mine")
+    stranger = make_certificate(tmp_path, "other", "URI:urn:other").with_suffix(".key")
+    own = {"certificate": shutil.copy(pem, tmp_path / "mine.crt")}
+    own["fingerprint"] = fingerprint(server.certificate)
+    with host(server, tmp_path, private_key=pem.with_suffix(".key"), **own) as mine:
+        mine.read_until(lambda: mine.samples)
+    assert "mine.pem is not an unencrypted" in refusal(server, tmp_path, private_key=pem, **own)
+    assert "other.key is not the key" in refusal(server, tmp_path, private_key=stranger, **own)
 
 
 def test_a_cas_word_counts_only_for_the_right_host_and_uri(tmp_path):
@@ -89,7 +103,8 @@ def test_a_cas_word_counts_only_for_the_right_host_and_uri(tmp_path):
             pass
         elsewhere = server.url.replace("127.0.0.1", "localhost")
         assert "not localhost" in refusal(server, tmp_path, trusted=trusted, url=elsewhere)
-        assert "no current policy" in refusal(server, tmp_path, security="sign")
+        for less in "sign", "none":
+            assert 'only "encrypt" (Basic256Sha256)' in refusal(server, tmp_path, security=less)
         for endpoint in server.aio_obj.iserver.endpoints:
             endpoint.Server.ApplicationUri = "urn:renamed"
         message = refusal(server, tmp_path, trusted=trusted)

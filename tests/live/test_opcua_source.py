@@ -20,8 +20,8 @@ either_way = pytest.mark.parametrize("poll", [False, True], ids=["subscribed", "
 @pytest.fixture(autouse=True)
 def in_a_hurry(monkeypatch):
     monkeypatch.setattr(source, "RETRY_INTERVAL", 0.2)
-    monkeypatch.setattr("cmkit.hold.GRACE", SECOND // 2)
-    monkeypatch.setattr("cmkit.hold.LAG", SECOND // 2)
+    for wait in "GRACE", "FIRST_GRACE", "LAG":
+        monkeypatch.setattr(f"cmkit.hold.{wait}", SECOND // 2)
 
 
 def host(server, names, period=0.1, context=None, **options):
@@ -85,7 +85,7 @@ def test_changes_under_a_frozen_source_time_are_not_lost(server):
 
 
 def test_an_overflowing_queue_is_counted_and_left_a_gap(server, monkeypatch):
-    monkeypatch.setattr(intake, "_LONGEST_QUEUE", 5)
+    monkeypatch.setattr(intake, "_QUEUE", 5)
     server.add("burst")
     start = round(time.time() * 1000) - 500_000
     with host(server, ["burst"], period=1, sampling=0) as mine:
@@ -252,9 +252,39 @@ def test_the_channel_is_renewed_before_its_keys_expire(server):
         assert session.client.uaclient.protocol._connection.security_token.TokenId > 3
 
 
-def test_a_tag_that_is_no_node_id_is_refused_before_connecting(server):
+@pytest.mark.parametrize("wrong", ["x=Pump.Flow", "ns=2;i=99999999999", "ns=99999;s=a"])
+def test_a_tag_that_is_no_node_id_is_refused_before_connecting(server, wrong):
     with pytest.raises(CmkitError, match="not a node id"):
-        host(server, ["x=Pump.Flow"])
+        host(server, [wrong])
+
+
+def test_text_is_read_if_it_is_a_number_and_named_if_not(server):
+    server.add("worded", value="Fault")
+    with host(server, ["worded"]) as mine:
+        mine.read_until(lambda: mine.context.problems)
+        assert mine.context.problems == {tag("worded"): "its value is not a number"}
+        server.write(("worded", "3.5"))
+        mine.read_until(lambda: mine.values(tag("worded")))
+    assert (set(mine.values(tag("worded"))), mine.context.problems) == ({3.5}, {})
+
+
+def test_plain_ids_in_an_unlisted_namespace_are_browsed_and_a_burst_is_read_whole():
+    with asyncua_server() as server:
+        node = server.folder.add_variable(ua.NodeId(70_000, 5), "flow", 0.0)
+
+        async def burst():
+            for i in range(1, 500):
+                when = datetime.fromtimestamp(1_700_000_000 + i, UTC)
+                await node.aio_obj.write_value(
+                    ua.DataValue(ua.Variant(1.0 * i), SourceTimestamp=when)
+                )
+
+        with host(server, [plain := "ns=5;i=70000"], period=1) as mine:
+            assert [each.tag for each in mine.source.browse()] == [plain]
+            mine.read_until(lambda: mine.values(plain))
+            server.tloop.post(burst())
+            mine.read_until(lambda: 499 in mine.values(plain))
+    assert set(mine.values(plain)) == set(range(500))
 
 
 def test_asyncuas_server_gives_history_and_values_without_timestamps():

@@ -46,7 +46,7 @@ class Web(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.received.append((self.headers, json.loads(body)))
-        self.send_response(self.server.status)
+        self.send_response(self.server.status, self.path)
         self.send_header("Location", "/elsewhere")
         self.end_headers()
 
@@ -125,6 +125,12 @@ def test_a_webhook_gets_the_event_and_its_id_over_verified_tls(certificate):
     assert (headers["Idempotency-Key"], headers["X-Key"]) == ("e1", "hunter2")
 
 
+def test_a_login_in_a_webhooks_url_goes_as_a_header():
+    with serving(Web) as server:
+        send("webhook", url=f"http://me:p%40ss@{server.address}/")
+    assert server.received[0][0]["Authorization"] == "Basic bWU6cEBzcw=="
+
+
 @pytest.mark.parametrize("status", [302, 307, 404, 500])
 def test_only_success_counts_as_delivery_and_redirects_are_not_followed(status):
     with serving(Web, status) as server:
@@ -136,7 +142,6 @@ def test_only_success_counts_as_delivery_and_redirects_are_not_followed(status):
     ("kind", "options"),
     [
         ("webhook", {"url": "file:///hunter2"}),
-        ("webhook", {"url": "http://me:hunter2@127.0.0.1/"}),
         ("webhook", {"url": "http://127.0.0.1/", "headers": {"A": "hunter2\r\nB: c"}}),
         ("apprise", {"url": "nosuch://me:hunter2@127.0.0.1"}),
     ],
@@ -169,7 +174,8 @@ def test_a_mail_reads_plainly_and_users_text_stays_text():
 
 def test_mail_is_not_sent_to_a_server_with_an_unknown_certificate(certificate):
     with serving(Mail, certificate=certificate) as server:
-        failure("apprise", url=mail_url(server.address, "mailtos", "&mode=ssl"))
+        url = mail_url(server.address, "mailtos", "&mode=ssl")
+        assert "certificate verify failed" in failure("apprise", url=url)
     assert not server.received
 
 
@@ -179,4 +185,7 @@ def test_a_chat_message_is_posted_and_a_failure_is_raised():
     assert MESSAGE in server.received[0][1]["text"]
     with serving(Web, 500) as server:
         assert "500" in failure("apprise", url=f"mmost://{server.address}/hunter2")
-    assert "onnection" in failure("apprise", url=f"mmost://127.0.0.1:{free_port()}/hunter2")
+        assert "500" in failure("apprise", url=f"ntfy://{server.address}/hunter2?mode=private")
+    assert "Connection refused" in failure(
+        "apprise", url=f"mmost://127.0.0.1:{free_port()}/hunter2"
+    )

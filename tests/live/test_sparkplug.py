@@ -4,6 +4,8 @@ import subprocess
 import time
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cmkit import SourceContext
 from cmkit_plugins.mqtt import sparkplug
@@ -121,6 +123,25 @@ def test_an_array_is_little_endian():
     assert value_of(metric, 30).tolist() == [1.5, -2]
 
 
+FIELDS = {
+    "name": st.sampled_from([b"run", b"motor/vib", b"bdSeq", b"\xff"]),
+    "alias": st.integers(0, 3),
+    "timestamp": st.integers(0, 2**64 - 1) | st.integers(START - 10**6, START + 10**6),
+    "datatype": st.integers(0, 35),
+    "is_historical": st.booleans(),
+}
+VALUES = [{}, {"double_value": st.floats()}, {"bytes_value": st.binary()}]
+METRICS = st.one_of(st.fixed_dictionaries(value, optional=FIELDS) for value in VALUES)
+KINDS = st.sampled_from(["NBIRTH/n", "DBIRTH/n/d", "DDATA/n/d", "DDEATH/n/d", "NDEATH/n"])
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.lists(st.tuples(KINDS, st.builds(encode, st.lists(METRICS), seq=st.integers(0, 3)))))
+def test_any_metrics_are_survived_and_a_birth_starts_afresh(messages):
+    odd = [(f"spBv1.0/g/{kind}", payload) for kind, payload in messages]
+    assert play(births() + odd + births() + data([2000], first_seq=0))[0][VIB][-1] == 2000
+
+
 def test_payloads_from_eclipse_tahu_are_read():
     unit = {"engUnit": {"type": "String", "value": "°C"}}
     bad = {"Quality": {"type": "Int32", "value": 500}}
@@ -157,7 +178,7 @@ def test_joining_mid_session_waits_for_a_birth_and_asks_only_if_allowed(tmp_path
             broker.publish(births(vib=2, run=1) + data(range(8), alias=2))
             host.read_until(lambda: 7 in host.values(VIB))
         assert (host.values(VIB), set(host.values(RUN))) == (list(range(8)), {1})
-        assert not host.context.problems
+        assert list(host.context.problems) == ["unreadable"]
         broker.publish([("spBv1.0/g/NCMD/end", b"")])
         wait_for(lambda: commands and commands[-1].topic.endswith("end"))
     asked = [(c.topic, Payload.FromString(c.payload).metrics[0].name) for c in commands[:-1]]

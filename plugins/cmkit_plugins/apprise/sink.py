@@ -1,4 +1,7 @@
 import logging
+import re
+import sys
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 import apprise
@@ -8,6 +11,7 @@ from cmkit import CmkitError, Event, Options, Sink
 
 # Its complaints reach the log through our errors, once an outage instead of once a try.
 logging.getLogger(apprise.LOGGER_NAME).propagate = False
+logging.getLogger("urllib3.connection").setLevel(logging.ERROR)  # its warnings quote the url
 
 _TONES = {"raised": apprise.NotifyType.WARNING, "cleared": apprise.NotifyType.SUCCESS}
 
@@ -45,11 +49,12 @@ class AppriseSink(Sink):
             _title(event),
             _TONES.get(event.type, apprise.NotifyType.INFO),
             body_format=apprise.NotifyFormat.TEXT,
-            log_callback=lambda entry, service: complaints.append(entry.message),
+            log_callback=lambda entry, service: complaints.append(entry.message + _cause()),
             log_level=logging.WARNING,
         )
         if not delivered:
-            raise CmkitError(" ".join(complaints) or "the service did not take the message")
+            problem = _without_parts_of(self.config.url.get_secret_value(), " ".join(complaints))
+            raise CmkitError(problem or "the service did not take the message")
 
     def _body(self, event: Event) -> str:
         episode, review = event.episode, event.review
@@ -63,6 +68,23 @@ class AppriseSink(Sink):
         }
         lines = [f"{name}: {fact}" for name, fact in facts.items() if fact]
         return "\n".join([event.message, "", *lines])
+
+
+def _cause() -> str:
+    """Apprise calls every failure a connection error, while it handles the real one."""
+    error = sys.exception()
+    while error and error.__context__:
+        error = error.__context__
+    return f" ({error})" if isinstance(error, OSError) else ""
+
+
+def _without_parts_of(url: str, text: str) -> str:
+    """Any part after the scheme may be a token, even where the host would stand."""
+    parts = re.split(r"[?&][^=&]*=|[:/@,]", url.partition("://")[2])
+    for part in sorted({*parts, *map(unquote, parts)}, key=len, reverse=True):
+        if len(part) >= 4:  # a shorter one would blank out ordinary words
+            text = text.replace(part, "***")
+    return text
 
 
 def _title(event: Event) -> str:

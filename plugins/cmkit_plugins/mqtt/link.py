@@ -4,11 +4,15 @@ paho's own thread dies silently on an error and reconnects without resubscribing
 every failure is an exception for the host to handle.
 """
 
+import re
 import select
+import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import unquote
 from uuid import uuid4
 
 import paho.mqtt.client as paho
@@ -16,18 +20,19 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
-from pydantic import AnyUrl, SecretStr, UrlConstraints, model_validator
+from pydantic import AnyUrl, BeforeValidator, SecretStr, UrlConstraints, model_validator
 
 from cmkit import CmkitError, ConfigPath, Options
 
 KEEPALIVE = 10  # seconds; paho gives up on a frozen broker after twice this
 TIMEOUT = 10
+MAX_PAYLOAD = 4 << 20
 
 
 class BrokerConfig(Options):
     url: Annotated[AnyUrl, UrlConstraints(allowed_schemes=["mqtt", "mqtts"], host_required=True)]
     """mqtt://host:1883, or mqtts://host:8883 for TLS."""
-    protocol: Literal["5", "3.1.1"] = "5"
+    protocol: Annotated[Literal["5", "3.1.1"], BeforeValidator(str)] = "5"
     """The MQTT version."""
     username: str | None = None
     """The login, if the broker asks for one."""
@@ -40,10 +45,18 @@ class BrokerConfig(Options):
     private_key: ConfigPath | None = None
     """Its key, unless the certificate's file holds it. It must not be encrypted."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_login_out_of_url(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The url is shown in messages."""
+        if not (match := re.fullmatch(r"(\w+://)(.*)@(.*)", str(given.get("url")))):
+            return given
+        scheme, login, host = match.groups()
+        parts = zip(("username", "password"), map(unquote, login.split(":", 1)), strict=False)
+        return dict(parts) | given | {"url": scheme + host}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.url.username or self.url.password:
-            raise ValueError("give the login as username and password, not in the url")
         if self.url.scheme == "mqtt" and (self.ca or self.certificate):
             raise ValueError("certificates need a url that starts with mqtts://")
         if self.password and not self.username:
@@ -58,7 +71,8 @@ def new_client_id() -> str:
 
 class Message(NamedTuple):
     topic: bytes
-    payload: bytes
+    payload: bytes | None
+    """None if it is too large."""
     packet_id: int
     """0 at QoS 0, which is not acknowledged."""
     retained: bool
@@ -71,15 +85,21 @@ class _Client(paho.Client):
     receive: Callable[[Message], None]
 
     def _handle_publish(self) -> MQTTErrorCode:
-        flags, packet = self._in_packet["command"], bytes(self._in_packet["packet"])
+        flags, packet = self._in_packet["command"], self._in_packet["packet"]
         end = 2 + int.from_bytes(packet[:2])
         at = end + 2 if flags & 0b0110 else end
-        topic, packet_id = packet[2:end], int.from_bytes(packet[end:at])
+        topic, packet_id = bytes(packet[2:end]), int.from_bytes(packet[end:at])
         if self._protocol == paho.MQTTv5:
             size, digits = VariableByteIntegers.decode(packet[at : at + 4])
             at += digits + size
-        self.receive(Message(topic, packet[at:], packet_id, flags & 1 > 0, flags & 8 > 0))
+        payload = bytes(packet[at:]) if len(packet) - at <= MAX_PAYLOAD else None
+        self.receive(Message(topic, payload, packet_id, flags & 1 > 0, flags & 8 > 0))
         return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def acknowledge(self, packet_ids: list[int]) -> None:
+        """In one write, where `ack` takes one each."""
+        packets = b"".join([b"\x40\x02" + packet_id.to_bytes(2) for packet_id in packet_ids])
+        self._packet_queue(paho.PUBACK, packets, 0, 1)
 
 
 class Link:
@@ -101,6 +121,7 @@ class Link:
         self.client.on_connect = self._on_connect
         self.client.on_disconnect = self._on_disconnect
         self.client.on_subscribe = lambda client, data, mid, codes, _: self._answered(codes)
+        self.client.on_unsubscribe = self.client.on_subscribe
         self.client.on_publish = lambda client, data, mid, code, _: self._answered([code])
 
     def connect(self, **v5_properties: int) -> None:
@@ -115,14 +136,21 @@ class Link:
                 setattr(properties, name, value)
             session = {"clean_start": not self._expiry, "properties": properties}
         host, port = (config.url.host or "").strip("[]"), config.url.port
+        if secure:
+            self.client.tls_set_context(self._tls())
         try:
-            if secure:
-                self.client.tls_set_context(self._tls())
             (code,) = self.ask(
                 lambda: self.client.connect(
                     host, port or (8883 if secure else 1883), KEEPALIVE, **session
                 )
             )
+        except (CmkitError, ConnectionResetError, ssl.SSLEOFError) as error:
+            doubt = (
+                "Does it use TLS on this port, and accept our client certificate or need none?"
+                if secure
+                else "Is it an MQTT broker, and does it need mqtts://?"
+            )
+            raise CmkitError(f"{config.url} gave no MQTT answer. {doubt}") from error
         except OSError as error:
             raise CmkitError(f"cannot connect to {config.url}: {error}") from error
         if code.is_failure:
@@ -130,7 +158,7 @@ class Link:
             raise CmkitError(f"{config.url} refused the connection: {code}{hint}")
 
     def ask(self, request: Callable[[], object]) -> list[ReasonCode]:
-        """Connect, subscribe or publish, and wait for the broker's answer."""
+        """Make a request, and wait for the broker's answer."""
         self._answer = None
         request()
         deadline = time.monotonic() + TIMEOUT
@@ -146,25 +174,32 @@ class Link:
         self.client.loop_misc()
         if self.client.want_write():
             self.client.loop_write()
-        socket = self.client.socket()
-        if socket is None:
+        wire: Any = self.client.socket()
+        if wire is None:
             raise CmkitError(f"lost the connection to {self.config.url}{self._farewell}")
-        if isinstance(socket, ssl.SSLSocket) and socket.pending():
+        if isinstance(wire, ssl.SSLSocket) and wire.pending():
             return True
-        return bool(select.select([socket], [], [], max(seconds, 0))[0])
+        if sys.platform == "linux":
+            # A broker sends one message, then waits for TCP's receipt, which Linux delays by 40 ms.
+            wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return bool(select.select([wire], [], [], max(seconds, 0))[0])
 
     def close(self) -> None:
         self.client.disconnect()
-        if socket := self.client.socket():  # the goodbye could not be written
-            socket.close()
+        if wire := self.client.socket():  # the goodbye could not be written
+            wire.close()
 
     def _tls(self) -> ssl.SSLContext:
         config = self.config
-        for path in filter(None, (config.ca, config.certificate, config.private_key)):
-            path.stat()  # ssl's own error names no file
-        context = ssl.create_default_context(cafile=config.ca)
-        if config.certificate:
-            context.load_cert_chain(config.certificate, config.private_key, password="")
+        files = [config.ca]  # ssl's own errors name none
+        try:
+            context = ssl.create_default_context(cafile=config.ca)
+            if config.certificate:
+                files = [config.certificate, config.private_key]
+                context.load_cert_chain(config.certificate, config.private_key, password="")
+        except OSError as error:
+            names = " and ".join(str(file) for file in files if file)
+            raise CmkitError(f"cannot use {names} (as PEM, unencrypted): {error}") from error
         return context
 
     def _answered(self, codes: list[ReasonCode]) -> None:

@@ -89,9 +89,15 @@ class Mapping(Options):
             stamp = find(record, path)
             if stamp is None:
                 continue
-            if type(stamp) is str and stamp[4:5] == "-":
+            try:
+                if type(stamp) is not str:
+                    return storable(_from_epoch(stamp))
+                if stamp.replace(".", "", 1).isdigit():
+                    return storable(_from_epoch(float(stamp)))
                 return storable(self._from_text(stamp, previous))
-            return storable(_from_epoch(float(stamp) if type(stamp) is str else stamp))
+            except ValueError:
+                problem = f"{path} is neither ISO 8601 nor a count since 1970: {stamp!r:.40}"
+                raise ValueError(problem) from None
         return None
 
     def is_good(self, record: Any) -> bool:
@@ -127,7 +133,10 @@ def find(node: Any, path: str) -> Any:
 
 
 def _expand(node: Any, path: str) -> Iterator[Any]:
-    """All that lies at the path, going through every list on the way."""
+    """All that lies at the path, going through every list on the way.
+
+    A last "*" takes each member of an object, and puts the member's key under "*" in it.
+    """
     if isinstance(node, list):
         for item in node:
             yield from _expand(item, path)
@@ -135,7 +144,9 @@ def _expand(node: Any, path: str) -> Iterator[Any]:
         yield node
     elif isinstance(node, dict):
         key, _, rest = path.partition("/")
-        if key in node:
+        if path == "*":
+            yield from (own | {"*": name} for name, own in node.items() if isinstance(own, dict))
+        elif key in node:
             yield from _expand(node[key], rest)
 
 

@@ -4,18 +4,25 @@ import time as clocks
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from math import nan
+from contextlib import suppress
+from itertools import accumulate
+from math import isfinite, nan
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from pydantic_core import from_json
 
 from cmkit import Block, Hold, SourceContext, Waveforms
+from cmkit.times import SECOND, to_ns
 from cmkit_plugins.mqtt.mapping import Mapping, find
 
 # A gateway that is silent for longer may have been down: its values are not carried across.
 BRIDGE = 30
-MAX_TAG_LENGTH = 512
+MAX_TAG_LENGTH, MAX_RECORDS = 512, 100_000
+# How long a timestamp tells what its asset's clock reads, and how far it may set that back.
+_MEMORY, _JITTER = 60 * SECOND, 5 * SECOND
+_YEAR_2000, _DAY = 946_684_800 * SECOND, 86_400 * SECOND
 
 
 class _Rows:
@@ -26,6 +33,12 @@ class _Rows:
         self.paths = [tag[len(prefix) + 1 :] for tag in tags]
         self.flat = all(path and "/" not in path for path in self.paths)
         self.times, self.values = array("q"), array("d")
+        self.given = 0
+        """The latest time that was given to a record without one."""
+        self.arrived = self.ahead = 0
+        """When the latest timestamp came, and how far it was ahead of our clock."""
+        self.kin: set[_Rows] | None = None
+        """All that share an asset with it."""
 
     def pick(self, content: Any) -> list[Any]:
         if self.flat and type(content) is dict:
@@ -43,41 +56,38 @@ class Payloads:
     def __init__(self, mapping: Mapping, context: SourceContext) -> None:
         self._mapping, self._context = mapping, context
         self._waveforms = Waveforms(context)
-        # Where a tag's topic ends is not known until a message shows it.
         below = defaultdict(list)
         for tag in context.tags:
-            parts = tag.split("/")
-            for length in range(1, len(parts) + 1):
-                below["/".join(parts[:length])].append(tag)
+            for prefix in prefixes(tag):
+                below[prefix].append(tag)
         self._rows = {prefix: _Rows(prefix, tags) for prefix, tags in below.items()}
         self._holds: dict[str, Hold] = defaultdict(lambda: Hold(context, BRIDGE))
         self._filled: list[_Rows] = []
         self._heard: set[str] = set()
         self._blocks: list[Block] = []
         self._previous = clocks.time_ns()
+        self._earliest = to_ns(context.since) - _MEMORY if context.since else _YEAR_2000
+        self._any_dated = False
 
-    def add(self, topic: str, payload: bytes, redelivered: bool = False) -> None:
-        """Raises ValueError for a payload that cannot be read."""
+    def add(self, topic: str, payload: bytes, kept: bool = False) -> None:
+        """kept: it waited at the broker. Raises ValueError if any of it cannot be read."""
         if self._rows and topic not in self._rows:
             return
-        mapping = self._mapping
+        mapping, problem = self._mapping, None
         message = self._decode(payload)
         sent = mapping.time_of(message, self._previous)
         if mapping.on_change:
             self._heard.add(topic)
-        for record in mapping.split(message):
+        if len(records := mapping.split(message)) > MAX_RECORDS:
+            raise ValueError(f"it has over {MAX_RECORDS:,} records")
+        for record in records:
             try:
                 time = None if record is message else mapping.time_of(record, self._previous)
-            except ValueError:
-                self._context.count("unreadable")
-                continue
-            if time is None:
-                time = sent
-            if time is None and redelivered:
-                self._context.count("undated repeat")
-                continue
-            self._previous = clocks.time_ns() if time is None else time
-            self._add_record(topic, record, self._previous)
+                self._add_record(topic, record, sent if time is None else time, kept)
+            except ValueError as error:
+                problem = str(error)
+        if problem:
+            raise ValueError(problem)
 
     def flush(self) -> list[Block]:
         blocks = self._blocks + [rows.take() for rows in self._filled if rows.times]
@@ -87,26 +97,66 @@ class Payloads:
         return blocks
 
     def _decode(self, payload: bytes) -> Any:
-        states = self._mapping.states
-        if states and (text := payload.decode()) in states:
-            return text
-        # This decoder takes NaN and Infinity, and refuses nesting deeper than 200.
-        return from_json(payload.removeprefix(b"\xef\xbb\xbf"))
+        try:
+            # This decoder takes NaN and Infinity, and refuses nesting deeper than 200.
+            return from_json(payload.removeprefix(b"\xef\xbb\xbf"))
+        except ValueError as error:
+            text = payload.decode(errors="replace").strip("\0\t\n\r ")
+            with suppress(ValueError):  # "+2.4", ".5" and "007" are not JSON
+                return text if text in self._mapping.states else float(text)
+            raise ValueError(f"not a number, a known state or JSON ({error})") from None
 
-    def _add_record(self, topic: str, record: Any, time: int) -> None:
-        mapping = self._mapping
+    def _add_record(self, topic: str, record: Any, time: int | None, kept: bool) -> None:
+        mapping, now = self._mapping, clocks.time_ns()
         prefix = mapping.prefix(topic, record) if mapping.name else topic
         content = find(record, mapping.value) if mapping.value else record
         good = not mapping.quality or mapping.is_good(record)
         if not good:
             self._context.count("bad quality")
-        if not self._rows:
-            self._list_all(prefix, content, time, good)
-        elif rows := self._rows.get(prefix):
-            if mapping.on_change:
-                self._add_changes(self._holds[topic], rows, content, time, good)
-            else:
-                self._add_row(rows, rows.pick(content) if good else [nan] * len(rows.tags), time)
+        rows = self._rows.get(prefix)
+        if rows is None:
+            if not self._rows:
+                self._list_all(prefix, content, now if time is None else time, good)
+            return
+        if time is None:
+            if (time := self._date(rows, content, now, kept)) is None:
+                return
+        elif self._earliest < time < now + _DAY:
+            rows.arrived, rows.ahead = now, time - now
+            self._previous, self._any_dated = time, True
+        if mapping.on_change:
+            self._add_changes(self._holds[topic], rows, content, time, good)
+        else:
+            self._add_row(rows, rows.pick(content) if good else [nan] * len(rows.tags), time)
+
+    def _date(self, rows: _Rows, content: Any, now: int, kept: bool) -> int | None:
+        """The time of a record that has none, or None to leave it out.
+
+        It is on its asset's clock where that is known: amid a backlog, one row at the time of
+        arrival would make all the rest late.
+        """
+        if self._any_dated:
+            rows.kin = rows.kin or self._kin_of(rows)
+            latest = max(rows.kin, key=attrgetter("arrived"))
+            if now - latest.arrived < _MEMORY and now + latest.ahead > rows.given - _JITTER:
+                rows.given = now + latest.ahead
+                return rows.given
+        if kept:
+            self._context.count("undated backlog")
+            return None
+        if not rows.given and not any(map(self._is_value, rows.pick(content))):
+            self._context.count("no value")  # junk must not be the first to set an asset's clock
+            return None
+        rows.given = now
+        return now
+
+    def _kin_of(self, rows: _Rows) -> set[_Rows]:
+        own = set(rows.tags)
+        tags = own.union(*(tags for tags in self._context.assets if not own.isdisjoint(tags)))
+        return {self._rows[prefix] for tag in tags for prefix in prefixes(tag)}
+
+    def _is_value(self, cell: Any) -> bool:
+        return type(cell) is list or ((n := self._float(cell)) is not None and isfinite(n))
 
     def _add_row(self, rows: _Rows, cells: list[Any], time: int) -> None:
         try:
@@ -140,11 +190,20 @@ class Payloads:
             self._blocks += self._waveforms.blocks(tag, time, cell)
         if cell is None or type(cell) is list:
             return None
+        if (number := self._float(cell)) is None:
+            self._context.count("not a number")
+        return nan if number is None else number
+
+    def _float(self, cell: Any) -> float | None:
         try:
             return float(self._mapping.states.get(cell, cell))
         except (TypeError, ValueError, OverflowError):
-            self._context.count("not a number")
-            return nan
+            return None
+
+
+def prefixes(tag: str) -> list[str]:
+    """Any of these may be the tag's topic: where that ends, only a message shows."""
+    return list(accumulate(tag.split("/"), "{}/{}".format))
 
 
 def _is_null(content: Any, path: str) -> bool:

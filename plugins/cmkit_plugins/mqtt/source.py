@@ -1,34 +1,38 @@
 """The conversation with the broker: subscribing, gathering messages, acknowledging them."""
 
 import logging
+import re
 import time
 from collections import deque
+from collections.abc import Iterable
 from functools import partial
+from math import inf
+from pathlib import Path
 from typing import Annotated
 
-from paho.mqtt.client import topic_matches_sub
+from paho.mqtt.matcher import MQTTMatcher
 from paho.mqtt.subscribeoptions import SubscribeOptions
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from cmkit import Block, CmkitError, Options, Receipt, Seconds, Source, SourceContext
-from cmkit_plugins.mqtt.link import BrokerConfig, Link, Message, new_client_id
+from cmkit_plugins.mqtt.link import MAX_PAYLOAD, BrokerConfig, Link, Message, new_client_id
 from cmkit_plugins.mqtt.mapping import Mapping
-from cmkit_plugins.mqtt.payloads import Payloads
+from cmkit_plugins.mqtt.payloads import Payloads, prefixes
 from cmkit_plugins.mqtt.sparkplug import NAMESPACE, Sparkplug
 
-MAX_PAYLOAD = 4 << 20
 # One read ends after this many messages or bytes, or this long after its first message.
 BATCH, BATCH_BYTES, LINGER = 2000, 8 << 20, 0.02
 SILENT_AFTER = 60
 # Three connections lost within this many seconds are reported as flapping.
 FLAPPING = 120
+# How many seconds the cause of an unreadable message stays in the status.
+COMPLAINT = 600
 
 _LEVEL = r"(\+|[^/+#\x00]*)"
-TopicFilter = Annotated[str, Field(min_length=1, pattern=rf"^({_LEVEL}/)*(#|{_LEVEL})$")]
 
 
 class MqttConfig(BrokerConfig):
-    topics: Annotated[tuple[TopicFilter, ...], Field(min_length=1)]
+    topics: tuple[str, ...]
     """Topics to subscribe to, with + and # as wildcards."""
     mapping: Mapping = Mapping()
     """How to read JSON. By default a tag is "<topic>/<field>", or the topic of a bare number."""
@@ -41,6 +45,15 @@ class MqttConfig(BrokerConfig):
     rebirth: bool = False
     """Ask Sparkplug nodes to repeat their births when needed. This writes to the plant's broker."""
 
+    @field_validator("topics", mode="before")
+    @classmethod
+    def _are_filters(cls, given: object) -> object:
+        topics = given if isinstance(given, list | tuple) else [given]
+        for topic in topics or [""]:
+            if not topic or not re.fullmatch(rf"({_LEVEL}/)*(#|{_LEVEL})", str(topic)):
+                raise ValueError(f'"{topic}" is not a topic such as "plant/+/pump" or "plant/#"')
+        return topics
+
 
 class MqttSource(Source):
     """Numbers, JSON and Sparkplug B from an MQTT broker, acknowledged once they are stored."""
@@ -52,6 +65,7 @@ class MqttSource(Source):
         self._link: Link | None = None
         self._losses: deque[float] = deque(maxlen=3)
         self._window = self.config.in_flight or (8000 if self.config.protocol == "5" else 20)
+        self._complained_at = -inf
 
     def open(self) -> None:
         config, context = self.config, self.context
@@ -64,13 +78,18 @@ class MqttSource(Source):
         self._acks: list[int] = []
         self._topics: set[str] = set()
         self._silent, self._opened = set(config.topics), time.monotonic()
+        self._subscribed = False
         link.client.receive = self._on_message
         # The broker drops larger packets unseen, so those just past our limit still get counted.
         link.connect(ReceiveMaximum=self._window, MaximumPacketSize=4 * MAX_PAYLOAD)
         log = logging.getLogger("cmkit.source")
         log.info("%s: %s session", context.name, "resumed its" if link.session_present else "new")
         self._subscribe(link)
+        self._subscribed = True
+        if client_id and context.folder:
+            self._leave_old_topics(link, context.folder / "topics")
         self._sparkplug.start()
+        self._report_unreachable_tags()
 
     def read(self, timeout: float) -> list[Block | Receipt]:
         assert self._link
@@ -115,8 +134,18 @@ class MqttSource(Source):
             if code.is_failure:
                 raise CmkitError(f"{self.config.url} refused the topic {topic}: {code}")
 
+    def _leave_old_topics(self, link: Link, record: Path) -> None:
+        """The session would keep them for good, and fill the broker's queue with their messages."""
+        before = record.read_bytes().decode().split("\0") if record.exists() else []
+        if before != list(self.config.topics):
+            for topic in set(before) - {*self.config.topics, ""}:
+                link.ask(partial(link.client.unsubscribe, topic))
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.write_bytes("\0".join(self.config.topics).encode())
+
     def _gather(self, link: Link, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+        stalled = self._unconfirmed >= self._window  # nothing comes until the host confirms
+        deadline = time.monotonic() + (0 if stalled else timeout)
         while link.wait(0 if self._acks and self._is_urgent() else deadline - time.monotonic()):
             deadline = min(deadline, time.monotonic() + LINGER)
             before = -1
@@ -131,23 +160,27 @@ class MqttSource(Source):
     def _on_message(self, message: Message) -> None:
         payload = message.payload
         self._messages += 1
-        self._bytes += len(payload)
+        self._bytes += len(payload or b"")
         if message.packet_id:
             self._acks.append(message.packet_id)
+        topic = message.topic.decode(errors="replace")
+        if self._silent:
+            self._topics.add(topic)
         try:
-            topic = message.topic.decode()
-            if self._silent:
-                self._topics.add(topic)
             if message.retained:  # of unknown age, and sent again at every start
                 self.context.count("retained")
-            elif len(payload) > MAX_PAYLOAD:
+            elif payload is None:
                 self.context.count("too large")
             elif topic.startswith(NAMESPACE):
                 self._sparkplug.add(topic, payload)
             else:
-                self._payloads.add(topic, payload, message.redelivered)
-        except Exception:  # a message that broke the connection would come back for ever
+                # What comes before we have subscribed was kept while we were away.
+                self._payloads.add(topic, payload, message.redelivered or not self._subscribed)
+        except Exception as error:  # a message that broke the connection would come back for ever
             self.context.count("unreadable")
+            if "unreadable" not in self.context.problems:
+                self._complained_at = time.monotonic()
+                self.context.report("unreadable", f"a message on {topic:.100}: {error!s:.150}")
 
     def _is_urgent(self) -> bool:
         return 2 * (self._unconfirmed + len(self._acks)) >= self._window
@@ -156,13 +189,20 @@ class MqttSource(Source):
         # Packet ids mean nothing on a later connection.
         if link is self._link:
             self._unconfirmed -= len(ids)
-            for packet_id in ids:
-                link.client.ack(packet_id, 1)
+            link.client.acknowledge(ids)
+
+    def _report_unreachable_tags(self) -> None:
+        for tag in self.context.tags:
+            covered = any(_covers(wanted, prefixes(tag)) for wanted in self.config.topics)
+            if not covered and not tag.startswith(NAMESPACE):
+                self.context.report(tag, "is under none of the source's topics")
 
     def _report_health(self) -> None:
         now = time.monotonic()
+        if now - self._complained_at > COMPLAINT:
+            self.context.report("unreadable", None)
         for wanted in list(self._silent):
-            if any(topic_matches_sub(wanted, topic) for topic in self._topics):
+            if _covers(wanted, self._topics):
                 self._silent.remove(wanted)
                 self.context.report(wanted, None)
             elif now - self._opened > SILENT_AFTER:
@@ -173,3 +213,10 @@ class MqttSource(Source):
         flapping = len(self._losses) == 3 and now - self._losses[0] < FLAPPING
         problem = "the connection keeps dropping: does another client use the same client_id?"
         self.context.report("connection", problem if flapping else None)
+
+
+def _covers(subscription: str, topics: Iterable[str]) -> bool:
+    """Whether it brings any of the topics."""
+    matcher = MQTTMatcher()
+    matcher[re.sub(r"^\$share/[^/]+/", "", subscription)] = True
+    return any(any(matcher.iter_match(topic)) for topic in topics)

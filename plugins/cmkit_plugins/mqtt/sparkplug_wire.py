@@ -69,9 +69,10 @@ def value_of(metric: Any, datatype: int) -> float | Floats:
         return nan
     raw = getattr(metric, field)
     if field == "bytes_value":
-        if datatype not in _ARRAYS:
+        if datatype not in _ARRAYS or len(raw) % np.dtype(_ARRAYS[datatype]).itemsize:
             return nan
-        return np.frombuffer(raw, f"<{_ARRAYS[datatype]}").astype(np.float64)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return np.frombuffer(raw, f"<{_ARRAYS[datatype]}").astype(np.float64)
     if type(raw) is int and (bits := _SIGNED_BITS.get(datatype)):
         # The fields are unsigned, and senders differ in how far they extend the sign.
         half = 1 << bits - 1

@@ -1,14 +1,19 @@
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AnyUrl, BeforeValidator, Field, SecretStr, UrlConstraints, model_validator
+from pydantic import AfterValidator, AnyUrl, Field, SecretStr, UrlConstraints, model_validator
 
 from cmkit import ConfigPath, Options, Seconds
 
-Fingerprint = Annotated[
-    str,
-    BeforeValidator(lambda text: str(text).replace(":", "").replace(" ", "").lower()),
-    Field(pattern="^[0-9a-f]{64}$"),
-]
+
+def _plain_fingerprint(text: str) -> str:
+    digits = re.sub("[: ]", "", text).lower()
+    if not re.fullmatch("[0-9a-f]{64}", digits):
+        raise ValueError("give the 64 hex digits of a SHA-256, not a SHA-1 thumbprint of 40")
+    return digits
+
+
+Fingerprint = Annotated[str, AfterValidator(_plain_fingerprint)]
 
 
 class OpcuaConfig(Options):
@@ -47,7 +52,7 @@ class OpcuaConfig(Options):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.url.username or self.url.password:
+        if "@" in str(self.url):
             raise ValueError("give the login as username and password, not in the url")
         if self.password and not self.username:
             raise ValueError("a password needs a username")

@@ -16,7 +16,8 @@ from cmkit_plugins.opcua.session import SESSION_TIMEOUT, Session, checked
 from cmkit_plugins.opcua.values import Values
 
 SILENCE = 15  # seconds without even a keep-alive, after which the link counts as lost
-_LONGEST_QUEUE, _MOST_REPUBLISHED, _MOST_PARTS = 1000, 100, 25
+# The server shortens a queue to what it can afford, and fills it only in a cut or a burst.
+_QUEUE, _MOST_REPUBLISHED, _MOST_PARTS = 5000, 100, 25
 _GONE = (ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid)
 
 
@@ -144,10 +145,8 @@ class Subscription(Intake):
 
     def _item(self, tag: str, node: ua.NodeId) -> ua.MonitoredItemCreateRequest:
         sampling = self._config.sampling_for(self._context.tags[tag])
-        # Long enough to last as long as the session does without us.
-        queue = min(ceil(SESSION_TIMEOUT / max(sampling, 0.001)) + 1, _LONGEST_QUEUE)
         parameters = ua.MonitoringParameters(
-            next(self._handles), int(sampling * 1000), QueueSize=queue, DiscardOldest=True
+            next(self._handles), int(sampling * 1000), QueueSize=_QUEUE, DiscardOldest=True
         )
         what = ua.ReadValueId(node, ua.AttributeIds.Value)
         return ua.MonitoredItemCreateRequest(what, ua.MonitoringMode.Reporting, parameters)

@@ -1,11 +1,13 @@
 """Tags and the server's address space: resolving, units, browsing."""
 
 import json
+import struct
 from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from asyncua import ua
+from asyncua.ua.ua_binary import nodeid_to_binary
 
 from cmkit import CmkitError, SourceContext, Tag
 from cmkit_plugins.opcua.session import Session
@@ -17,7 +19,8 @@ def parse(tag: str) -> tuple[str | None, ua.NodeId]:
     """The namespace's URI if the tag has one, and the node."""
     try:
         node = ua.NodeId.from_string(tag)
-    except ua.UaError as error:
+        nodeid_to_binary(node)  # a number that is out of range would fail every node's request
+    except (ua.UaError, struct.error, ValueError) as error:
         example = "nsu=urn:plant;s=Pump.Flow"
         raise CmkitError(f'"{tag}" is not a node id such as "{example}"') from error
     uri = getattr(node, "NamespaceUri", None)
@@ -32,16 +35,16 @@ def resolve(session: Session, tags: Iterable[str], context: SourceContext) -> di
     known, nodes = len(meant), {}
     for tag in tags:
         uri, node = parse(tag)
-        if uri is None and node.NamespaceIndex < len(uris):
-            uri = uris[node.NamespaceIndex]
-            # Indexes move when a server restarts, and would then read another machine.
-            if meant.setdefault(tag, uri) != uri:
-                context.report(tag, f"meant {meant[tag]}, now {uri}: write it with nsu=")
-                continue
         if uri in uris:
             nodes[tag] = ua.NodeId(node.Identifier, uris.index(uri))
+        elif uri:
+            context.report(tag, f"no such namespace; the server has {', '.join(uris[1:]):.200}")
+        elif (now := _uri_of(node, uris)) != meant.get(tag, now):
+            # Indexes move when a server restarts, and would then read another machine.
+            context.report(tag, f"meant {meant[tag]}, now {now or 'nothing'}: write it with nsu=")
         else:
-            context.report(tag, "the server has no such namespace")
+            nodes[tag] = node
+            meant |= {tag: now} if now else {}
     if record and len(meant) > known and not context.probing:
         record.parent.mkdir(parents=True, exist_ok=True)
         draft = record.with_suffix(".new")
@@ -116,6 +119,12 @@ def _local(node: Any) -> ua.NodeId:
     return ua.NodeId(node.Identifier, node.NamespaceIndex)
 
 
+def _uri_of(node: ua.NodeId, uris: list[str]) -> str:
+    """Empty for an index that the server uses without listing it."""
+    return uris[node.NamespaceIndex] if node.NamespaceIndex < len(uris) else ""
+
+
 def _spell(node: ua.NodeId, uris: list[str]) -> str:
-    uri = uris[node.NamespaceIndex].replace("%", "%25").replace(";", "%3B")
-    return f"nsu={uri};{ua.NodeId(node.Identifier).to_string()}"
+    uri = _uri_of(node, uris).replace("%", "%25").replace(";", "%3B")
+    namespace = f"nsu={uri}" if uri else f"ns={node.NamespaceIndex}"
+    return f"{namespace};{ua.NodeId(node.Identifier).to_string()}"

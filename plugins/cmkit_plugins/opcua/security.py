@@ -1,7 +1,9 @@
 """Certificates: ours, and whether to believe the server's. asyncua by itself accepts any."""
 
 import socket
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from asyncua import Client, ua
@@ -46,7 +48,11 @@ def own_certificate(config: OpcuaConfig, folder: Path | None) -> tuple[Path, Pat
 
 async def secure(client: Client, config: OpcuaConfig, certificate: Path, key: Path) -> None:
     """Set the client up for the best current policy that the server offers."""
-    uris = _names(await uacrypto.load_certificate(certificate), x509.UniformResourceIdentifier)
+    ours = await _load(uacrypto.load_certificate, certificate, "a certificate")
+    secret = await _load(uacrypto.load_private_key, key, "an unencrypted private key")
+    if secret.public_key() != ours.public_key():
+        raise CmkitError(f"{key} is not the key of {certificate}")
+    uris = _names(ours, x509.UniformResourceIdentifier)
     client.application_uri = config.application_uri or next(iter(uris), "")
     if client.application_uri not in uris:
         raise CmkitError(
@@ -58,15 +64,37 @@ async def secure(client: Client, config: OpcuaConfig, certificate: Path, key: Pa
     offered = {e.SecurityPolicyUri: e for e in endpoints if e.SecurityMode == mode}
     policy = next((policy for policy in _POLICIES if policy.URI in offered), None)
     if policy is None:
-        kinds = {f"{e.SecurityPolicyUri.split('#')[-1]}/{e.SecurityMode.name}" for e in endpoints}
-        raise CmkitError(
-            f'the server has no current policy for security = "{config.security}", only '
-            + ", ".join(sorted(kind.rstrip("_") for kind in kinds))
-        )
-    chain = offered[policy.URI].ServerCertificate
-    first = chain[: 4 + int.from_bytes(chain[2:4])]  # DER states its own length
-    await _verify(x509.load_der_x509_certificate(first), offered[policy.URI], config)
-    await client.set_security(policy, certificate, key, server_certificate=first, mode=mode)
+        raise mismatch(config, endpoints)
+    theirs = uacrypto.x509_from_der(offered[policy.URI].ServerCertificate)  # the first of a chain
+    await _verify(theirs, offered[policy.URI], config)
+    await client.set_security(
+        policy,
+        ours.public_bytes(Encoding.DER),
+        uacrypto.CertProperties(cert_gen.dump_private_key_as_pem(secret), "pem"),
+        server_certificate=theirs.public_bytes(Encoding.DER),
+        mode=mode,
+    )
+
+
+async def _load(load: Callable[..., Awaitable[Any]], path: Path, what: str) -> Any:
+    """asyncua would go by the name, and take a PEM file called .crt or .key for DER."""
+    content = path.read_bytes()
+    try:
+        return await load(content, extension="pem" if b"-----BEGIN" in content else "der")
+    except (ValueError, TypeError) as error:
+        raise CmkitError(f"{path} is not {what} in PEM or DER") from error
+
+
+def mismatch(config: OpcuaConfig, endpoints: list[ua.EndpointDescription]) -> CmkitError:
+    words = {mode: word for word, mode in _MODES.items()}
+    offers = {
+        f'"{words.get(e.SecurityMode, "none")}" ({e.SecurityPolicyUri.split("#")[-1]})'
+        for e in endpoints
+    }
+    return CmkitError(
+        f'the server has no current policy for security = "{config.security}", only '
+        + ", ".join(sorted(offers))
+    )
 
 
 async def _verify(
@@ -97,7 +125,9 @@ async def _objection(
     try:
         await store.load()
     except ValueError as error:
-        raise CmkitError(f"{folder} must hold certificates, as .der or .pem files") from error
+        raise CmkitError(
+            f"{folder} must be a folder of certificates, as .der or .pem files"
+        ) from error
     if not store.validate(certificate):
         return f"is not trusted by those in {folder}, or is revoked"
     uris = _names(certificate, x509.UniformResourceIdentifier)

@@ -19,7 +19,7 @@ from asyncua.ua.ua_binary import struct_from_binary
 from cmkit import CmkitError, now
 from cmkit.times import EPOCH
 from cmkit_plugins.opcua.config import OpcuaConfig
-from cmkit_plugins.opcua.security import own_certificate, secure
+from cmkit_plugins.opcua.security import mismatch, own_certificate, secure
 
 T = TypeVar("T")
 TIMEOUT = 10  # seconds for one request
@@ -33,8 +33,8 @@ _LIMITS = (
 )
 
 # Whatever matters also comes as an exception, and is reported once by the host.
-logging.getLogger("asyncua.client").setLevel(logging.CRITICAL + 1)
-logging.getLogger("asyncua.crypto").setLevel(logging.CRITICAL + 1)
+for part in "client", "crypto", "uaprotocol":
+    logging.getLogger(f"asyncua.{part}").setLevel(logging.CRITICAL + 1)
 
 
 def checked(response: Any) -> Any:
@@ -129,6 +129,9 @@ class Session:
         self.client.application_uri = config.application_uri or "urn:cmkit"
         if config.security == "none":
             self._open_channel()
+            endpoints = run(self.client.get_endpoints())
+            if all(each.SecurityMode != ua.MessageSecurityMode.None_ for each in endpoints):
+                raise mismatch(config, endpoints)
             run(self.client.create_session())
         else:
             certificate, key = own_certificate(config, self._folder)
@@ -141,7 +144,11 @@ class Session:
                     f"{config.url} refused the session: {error}. Does it trust {certificate}?"
                 ) from error
         self._established, self.cut = True, False
-        self._activate()
+        try:
+            self._activate()
+        except ua.UaStatusCodeError as error:
+            login = f"the login of {config.username}" if config.username else "an anonymous login"
+            raise CmkitError(f"{config.url} refused {login}: {type(error).__name__}") from error
 
     def _resume(self) -> bool:
         """Raises only while the server cannot be reached at all."""
@@ -180,6 +187,8 @@ class Session:
             yield
         except TimeoutError as error:
             raise self.lost(f"no answer within {TIMEOUT} s") from error
+        except ConnectionRefusedError as error:  # asyncio words it as "Connect call failed"
+            raise self.lost("connection refused") from error
         except OSError as error:
             raise CmkitError(str(error)) if error.filename else self.lost(str(error)) from error
         except ua.UaError as error:

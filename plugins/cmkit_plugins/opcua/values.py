@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from math import nan
+from typing import Any
 
 from asyncua import ua
 
@@ -9,6 +10,7 @@ from cmkit import Block, Hold, SourceContext, Waveforms
 
 _NOT_GOOD = 0xC0000000  # Bad or Uncertain. Good has many codes, so equality with 0 will not do.
 _OVERFLOW = 0x480
+_USABLE = float, int, list
 _NO_TIME = 1601  # the year of a null timestamp
 
 
@@ -20,7 +22,7 @@ def nanoseconds(time: datetime) -> int:
 class Values:
     def __init__(self, context: SourceContext, hold: Hold, own_times: bool = True) -> None:
         """own_times: False to date each value by the `now` that comes with it."""
-        self.hold = hold
+        self._hold = hold
         self._context, self._own_times = context, own_times
         self._waveforms = Waveforms(context)
         self._blocks: list[Block] = []
@@ -30,21 +32,17 @@ class Values:
 
     def add(self, tag: str, value: ua.DataValue, now: datetime) -> None:
         """now: on the server's clock. A tag's first value is its present one, of any age."""
-        status, content = value.StatusCode.value, value.Value.Value
-        first, plain = tag not in self._stamps, not status and tag not in self._bad
-        if not plain and not self._check_status(tag, value.StatusCode):
-            content = nan
+        content, first = value.Value.Value, tag not in self._stamps
+        plain = not value.StatusCode.value and tag not in self._bad
+        if not plain or not isinstance(content, _USABLE):
+            content = self._check(tag, value.StatusCode, content)
         time = self._time_of(tag, value, now, plain and not first)
-        if type(content) is list:
+        if isinstance(content, list):
             self._blocks += self._waveforms.blocks(tag, time, content)
-            return
-        if not isinstance(content, float | int):
-            self._context.count("not a number")
-            content = nan
-        if first:
-            self.hold.seed(tag, nanoseconds(now), content)
+        elif first:
+            self._hold.seed(tag, nanoseconds(now), content)
         else:
-            self.hold.add(tag, time, content)
+            self._hold.add(tag, time, content)
 
     def expect_changes(self, tag: str) -> None:
         """Take even the tag's next value at its own time."""
@@ -52,25 +50,34 @@ class Values:
 
     def forget(self, tag: str) -> None:
         self._stamps.pop(tag, None)
-        self.hold.release([tag])
+        self._hold.release([tag])
 
     def flush(self) -> list[Block]:
         """Call only when the server has just shown that it has nothing more to tell."""
         blocks, self._blocks = self._blocks, []
-        return blocks + self.hold.flush()
+        return blocks + self._hold.flush()
 
-    def _check_status(self, tag: str, status: ua.StatusCode) -> bool:
+    def _check(self, tag: str, status: ua.StatusCode, content: Any) -> Any:
+        """The content if it can be used. Otherwise NaN, and the reason is reported."""
         if status.value & _OVERFLOW == _OVERFLOW:
             self._context.count("queue overflow")
-            self.hold.release([tag])  # what was lost must not be filled in
+            self._hold.release([tag])  # what was lost must not be filled in
         if status.value & _NOT_GOOD:
-            self._bad.add(tag)
-            self._context.count("bad quality")
-            self._context.report(tag, status.name)
-        elif tag in self._bad:
+            return self._reject(tag, "bad quality", status.name)
+        try:
+            content = content if isinstance(content, _USABLE) else float(content)
+        except (TypeError, ValueError):
+            return self._reject(tag, "not a number", "its value is not a number")
+        if tag in self._bad:
             self._bad.remove(tag)
             self._context.report(tag, None)
-        return tag not in self._bad
+        return content
+
+    def _reject(self, tag: str, reason: str, problem: str) -> float:
+        self._bad.add(tag)
+        self._context.count(reason)
+        self._context.report(tag, problem)
+        return nan
 
     def _time_of(self, tag: str, value: ua.DataValue, now: datetime, changed: bool) -> int:
         """The source's time, else the server's, else `now`: the first that has moved."""

@@ -1,9 +1,11 @@
 import re
 import ssl
 import urllib.request
-from http.client import HTTPException
+from base64 import b64encode
+from http.client import HTTPException, responses
 from typing import Annotated
 from urllib.error import HTTPError
+from urllib.parse import unquote_to_bytes, urlsplit
 
 from pydantic import Field, HttpUrl, Secret, SecretStr, field_validator
 
@@ -19,13 +21,6 @@ class WebhookConfig(Options):
     """The PEM certificate that signed the server's; the system's authorities when absent."""
     timeout: Annotated[Seconds, Field(gt=0)] = 10
     """How long to wait for an answer."""
-
-    @field_validator("url")
-    @classmethod
-    def _has_no_login(cls, url: Secret[HttpUrl]) -> Secret[HttpUrl]:
-        if url.get_secret_value().username:
-            raise ValueError("give the login as an Authorization header, not in the url")
-        return url
 
     @field_validator("headers")
     @classmethod
@@ -57,14 +52,24 @@ class WebhookSink(Sink):
         self._opener = urllib.request.build_opener(*handlers)
 
     def send(self, event: Event) -> None:
-        url = self.config.url.get_secret_value()
-        headers = {"Content-Type": "application/json", "Idempotency-Key": event.id}
+        url = urlsplit(str(self.config.url.get_secret_value()))
+        login, _, host = url.netloc.rpartition("@")
+        headers = {
+            "Content-Type": "application/json",
+            "Idempotency-Key": event.id,
+            "User-Agent": "cmkit",
+        }
+        if login:
+            pair = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+            headers["Authorization"] = f"Basic {b64encode(pair).decode()}"
         headers |= {name: value.get_secret_value() for name, value in self.config.headers.items()}
-        request = urllib.request.Request(str(url), event.model_dump_json().encode(), headers)
+        target = url._replace(netloc=host).geturl()
+        request = urllib.request.Request(target, event.model_dump_json().encode(), headers)
         try:
             self._opener.open(request, timeout=self.config.timeout).close()
         except HTTPError as error:
             error.close()
-            raise CmkitError(f"{url.host} answered {error.code} {error.reason}") from None
+            phrase = responses.get(error.code, "")  # the server's own may quote the url
+            raise CmkitError(f"{host} answered {error.code} {phrase}") from None
         except (OSError, HTTPException) as error:
-            raise CmkitError(f"{url.host}: {getattr(error, 'reason', error)}") from None
+            raise CmkitError(f"{host}: {getattr(error, 'reason', error)}") from None
