@@ -161,7 +161,7 @@ def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
         repeated = {name for name, count in Counter(names).items() if name and count > 1}
         other = [_cell(row, column) for column in range(len(names))]
         # A group's name stands over its first column only.
-        groups = accumulate(other, lambda last, cell: cell or last)
+        groups: Iterator[str] = accumulate(other, lambda last, cell: cell or last)
         names = [
             f"{group} {name}".strip() if name in repeated else name or own
             for name, own, group in zip(names, other, groups, strict=True)
@@ -239,17 +239,22 @@ class _Body:
         """Signals may be called V and A, so the first row to name the time holds names."""
         cells = [cell for column in self.numbers if (cell := _cell(row, column))]
         own, before = (_cell(r, self.times[0]) if self.times else "" for r in (row, earlier))
-        if spelling.is_time_name(own) and not spelling.suggests_time(before):
+        if spelling.is_time_name(own) and not spelling.is_time_name(before):
             return False
-        return bool(cells) and 2 * sum(map(spelling.is_unit, cells)) >= len(cells)
+        units = [cell for cell in cells if spelling.is_unit(cell)]
+        return 2 * len(units) >= len(cells) and not all(map(str.isdigit, units))
 
-    def merit_as_names(self, row: Row) -> tuple[int, bool, int, int]:
+    def merit_as_names(self, row: Row) -> tuple[int, ...]:
         cells = [_cell(row, column) for column in self.used if column not in self.times]
-        names_the_time = any(map(spelling.suggests_time, row.cells))
+        undated = not any(
+            is_data(cell) and re.search(r":|\d{4}\D|\D\d{4}", cell) for cell in row.cells
+        )
+        tests = spelling.suggests_time, spelling.is_time_name
+        names_the_time = sum(any(map(test, row.cells)) for test in tests)
         # Of equal rows, descriptions follow the names, while the export's details come before them.
         place = row.line if _cell(row, 0) else -row.line
         texts = sum(not is_data(cell) for cell in cells)
-        return len(set(cells) - {""}), names_the_time, texts, place
+        return undated, len(set(cells) - {""}), names_the_time, texts, place
 
     def fit_spaced(self, row: Row, line: str) -> Row:
         """Between spaces, a name may be several words, and "Date Time" may head one column."""

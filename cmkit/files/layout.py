@@ -18,6 +18,7 @@ _TAG = (
 _OWNER = r"(?:device|asset|machine|equipment|station|site|location|host|unit|measurement)(?: name)?"
 _NUMBERED = r"(?:.* )?(?:numeric|tag|item|sensor|device|machine|asset)?id|tag ?index|table"
 _IDENTIFYING = f"{_TAG}|{_OWNER}|{_NUMBERED}"
+_SENDER_NUMBER = rf"(?:{_OWNER}|sensor|node|metadata) ?id"
 _UNIT = r"(?:eng(?:ineering)? ?)?units?(?: of measure(?:ment)?)?|uom|einheit"
 
 
@@ -103,7 +104,7 @@ def _wide(sheet: Sheet, groups: list[Group], options: ReadOptions) -> Layout:
 
 def _taking_turns(labels: list[Column], survey: Survey) -> list[Column]:
     """Senders that take turns share no times. A machine's state does not change on every row."""
-    for column in of_kind("text", labels):
+    for column in (*of_kind("text", labels), *called(_SENDER_NUMBER, labels)):
         if survey.turnover(column) > (0.3 if column.is_called(_IDENTIFYING) else 0.95):
             return [column]
     return []

@@ -45,6 +45,8 @@ class Quality:
             return self._named_quality or all(map(self._is_known_word, labels))
         if self._good:
             return self._named_quality or any(map(self.is_good, labels))
+        if labels and all(re.fullmatch(r"0x[048][\dA-Fa-f]{3}0000", label) for label in labels):
+            return self.column.is_called(r".*status ?code|.*quality")  # as OPC UA clients print it
         if 192 in self._codes:
             return len(labels) < 10 if self._named_quality else self._codes <= _OPC_CLASSIC
         if (

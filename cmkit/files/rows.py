@@ -62,6 +62,18 @@ class WideRows:
         if self.late and self._order is None:
             self._order = _time_order(np.array(self._mapped()["time"]))
 
+    def are_interleaved(self) -> bool:
+        """Whether sorting wove a few long runs of different values together, row by row."""
+        if self._order is None:
+            return False
+        rows = self._mapped()
+        times, values = np.array(rows["time"]), rows["values"][:, 0].view(np.int64)[self._order]
+        steps = np.diff(times)
+        turns = min((steps < 0).sum(), (steps > 0).sum())
+        jumps = (np.abs(np.diff(self._order)) > 1).sum()
+        copies = ((np.diff(times[self._order]) == 0) & (np.diff(values) == 0)).sum()
+        return bool(turns < self.count / 20 and jumps - 2 * copies > self.count / 3)
+
     def _mapped(self) -> np.ndarray[tuple[int], np.dtype[np.void]]:
         self._file.rollover()
         self._file.flush()

@@ -84,7 +84,7 @@ def is_time_name(name: str) -> bool:
 
 def suggests_time(name: str) -> bool:
     """A time may be called so, and so may a signal such as "cycle time"."""
-    short = re.match(r"(?:t|ts|TS|ms|clock)(?:$|[\W_])|T ?[\[(]m?s[\])]", name)
+    short = re.match(r"(?:t|ts|TS|ms|clock)(?:$|[\W_])|[TX] ?[\[(]m?s[\])]|.*_ts$", name)
     return bool(short or is_time_name(name) or _TIME_WORDS.search(words(name)))
 
 

@@ -107,6 +107,11 @@ class Table:
         if rows.late > rows.count / 50:
             rows.sort()
             account.notes.append("rows were sorted by time")
+            if rows.are_interleaved():
+                raise CmkitError(
+                    f"the times start again, so it seems to hold several series{hint}; save each "
+                    f"as a file of its own, or give {setting('tag_column', 'COLUMN')}"
+                )
         if 0 < rows.late <= rows.count / 50 or autumn:
             account.warn(late + hint)
         repeated = f"rows that repeat the time of a row before them: {rows.repeated}"

@@ -37,7 +37,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 def find_encoding(file: IO[bytes]) -> str:
     head = file.read(1 << 16)
     lines = head[: (max(map(head.rfind, b"\r\n")) + 1) // 2 * 2]  # whole ones, in UTF-16 too
-    match = charset_normalizer.from_bytes(lines, cp_isolation=_ENCODINGS, threshold=np.inf).best()
+    match = charset_normalizer.from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if match is None:
         flag = setting("encoding", "NAME")
         raise CmkitError(f"this is not UTF-8, UTF-16 or Western Windows text; give {flag}")
@@ -50,6 +50,7 @@ class _Chunks:
     def __init__(self, file: IO[bytes], encoding: str, growing: bool) -> None:
         file.seek(0)
         self._file, self._growing = file, growing
+        # Not TextIOWrapper, which would spoil a character that is only half written so far.
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
         self._rest = ""

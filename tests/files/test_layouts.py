@@ -47,6 +47,10 @@ SAME = {
     "milliseconds after a semicolon": HEAD + body("{};000,{},{}"),
     "PLC literals": HEAD + body("DT#{},{},{}").replace(" ", "-"),
     "a meter's units": HEAD + body("{},{} deg C,{} V DC"),
+    "a dated title as wide as the data": "Exported,2026-03-15,by,us\n" + PLAIN,
+    "a summary under the names": HEAD + "Min,20,1\n" + BODY,
+    "a table of settings above": "CH1,TC_K,Off\nData\n" + HEAD + BODY,
+    "a row of types": "#datatype,dateTime:RFC3339,double,long\n," + HEAD + body(",{},{},{}"),
     "group names": "Pump,,\n" + PLAIN,
     "joined files": HEAD + HALVES[0] + "\ufeff" + HEAD + HALVES[1],
     "joined files with other orders": HEAD
@@ -122,6 +126,21 @@ def test_machines_in_one_file_become_signals_of_their_own(tmp_path):
     assert found.signal("2/amps") == [46, 47, 48, 49, 410, 411]
 
 
+def test_numbered_senders_that_take_turns_are_told_apart(tmp_path):
+    rows = lines(lambda i: f"{ROWS[i][0]},{i % 2 + 7},17{i},4{i}")
+    found = read(tmp_path, "time,device_id,volt,amps\n" + rows)
+    assert found.table.signals == ("7/volt", "7/amps", "8/volt", "8/amps")
+
+
+def test_series_told_apart_only_by_titles_are_not_woven_into_one(tmp_path):
+    def part(tag, level):
+        return f"Tag: {tag}\ntime [s],value\n" + lines(lambda i: f"{i},{level + i % 5}", 30)
+
+    with pytest.raises(CmkitError, match="seems to hold several series"):
+        read(tmp_path, part("temp", 60) + part("vib", 2))
+    assert read(tmp_path, part("temp", 60) * 2).table.count_rows() == 60
+
+
 def test_a_state_column_is_no_tag_and_no_quality(tmp_path):
     rows = lines(
         lambda i: f"{ROWS[i][0]},{i},{'Error' if i > 8 else 'OK'},{'day' if i < 6 else 'night'}"
@@ -176,6 +195,7 @@ def test_no_tag_is_lost_when_each_type_of_value_has_a_column(tmp_path):
         ("a,a quality,b,b quality", "Good", "Bad"),
         ("a,a status,b,b status", "192", "0"),
         ("a,a status,b,b status", "{ok}", "{down}"),
+        ("a,a StatusCode,b,b StatusCode", "0x00000000", "0x80310000"),
         ("a,Sts_00,b,Sts_01", "", "E"),
     ],
 )
