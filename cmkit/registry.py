@@ -3,6 +3,7 @@
 import importlib.util
 import pkgutil
 import sys
+import traceback
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import entry_points
@@ -45,6 +46,17 @@ class Hooks:
     def cmkit_sinks(self) -> Offer | None: ...
 
 
+def _cause(error: BaseException) -> str:
+    """Why a plugin did not load, with the line in the module that was being imported."""
+    if isinstance(error, CmkitError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    module = next((frame.filename for frame in frames if frame.name == "<module>"), "")
+    lines = [frame.lineno for frame in frames if frame.filename == module]
+    place = f" ({Path(module).name}, line {lines[-1]})" if lines else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
 class Registry:
     def __init__(self) -> None:
         self.broken: dict[str, str] = {}
@@ -63,7 +75,7 @@ class Registry:
             try:
                 registry.add(point.load())
             except (Exception, SystemExit) as error:
-                registry.broken[point.name] = f"{type(error).__name__}: {error}"
+                registry.broken[point.name] = _cause(error)
         return registry
 
     def add(self, plugin: object, replace: bool = False) -> None:
@@ -72,12 +84,12 @@ class Registry:
         manager.add_hookspecs(Hooks)
         manager.register(plugin)
         manager.check_pending()
-        offers = {
-            (kind, name): target
-            for kind in KINDS
-            for offer in getattr(manager.hook, f"cmkit_{kind}s")()
-            for name, target in offer.items()
-        }
+        offers: dict[tuple[PluginKind, str], str | type] = {}
+        for kind in KINDS:
+            for offer in getattr(manager.hook, f"cmkit_{kind}s")():
+                if not isinstance(offer, Mapping):
+                    raise CmkitError(f'cmkit_{kind}s must return a dict, as in {{"name": MyClass}}')
+                offers |= {(kind, name): target for name, target in offer.items()}
         if not offers:
             raise CmkitError("it offers nothing; mark `cmkit_sources` or its like with @hookimpl")
         for kind, name in offers:
@@ -98,7 +110,7 @@ class Registry:
             spec.loader.exec_module(module)
             self.add(module, replace=known)
         except (Exception, SystemExit) as error:
-            raise CmkitError(f"plugin {path}: {type(error).__name__}: {error}") from error
+            raise CmkitError(f"plugin {path}: {_cause(error)}") from error
         if not known:
             self.files.append(path.resolve())
 
@@ -109,16 +121,15 @@ class Registry:
         """The plugin's class. Only now are its dependencies imported."""
         if name not in self._offers[kind]:
             broken = "".join(f" Plugin {n} is broken: {why}." for n, why in self.broken.items())
-            raise CmkitError(
-                f"no {kind} is named {name!r}{suggestion(name, self.names(kind))}{broken}"
-            )
+            hint = suggestion(name, self.names(kind))
+            if not hint.endswith("?"):
+                hint += " For a plugin in one file, put `plugins` atop the config or give --plugin."
+            raise CmkitError(f"no {kind} is named {name!r}{hint}{broken}")
         target = self._offers[kind][name]
         try:
             found = pkgutil.resolve_name(target) if isinstance(target, str) else target
         except (Exception, SystemExit) as error:
-            raise CmkitError(
-                f"{kind} {name!r} is broken: {type(error).__name__}: {error}"
-            ) from error
+            raise CmkitError(f"{kind} {name!r} is broken: {_cause(error)}") from error
         base = pkgutil.resolve_name(_BASES[kind])
         if not (isinstance(found, type) and issubclass(found, base)):
             raise CmkitError(f"{kind} {name!r} is broken: it must subclass cmkit.{base.__name__}")

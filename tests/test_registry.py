@@ -37,7 +37,15 @@ def test_a_class_is_checked_when_it_is_first_used(tmp_path, offer, message):
         registry.load("sink", "mine")
 
 
-def test_a_misspelt_hook_is_named(tmp_path):
-    (tmp_path / "mine.py").write_text(HOOK.replace("sinks", "sink"))
-    with pytest.raises(CmkitError, match="unknown hook 'cmkit_sink'"):
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        (HOOK.replace("sinks", "sink"), "unknown hook 'cmkit_sink'"),
+        (HOOK.format("[dict]"), "mine.py: cmkit_sinks must return a dict"),
+        ("import os\nclass Mine:\n    a = Field()", r"NameError: .*\(mine.py, line 3\)"),
+    ],
+)
+def test_a_mistake_in_a_plugin_file_is_named(tmp_path, code, message):
+    (tmp_path / "mine.py").write_text(code)
+    with pytest.raises(CmkitError, match=message):
         Registry().add_file(tmp_path / "mine.py")
