@@ -106,7 +106,7 @@ class Writer(threading.Thread):
     """Commits a row and a score for every asset four times a second, and notes how long it took."""
 
     def __init__(self, store):
-        super().__init__()
+        super().__init__(daemon=True)
         self.store, self.waits, self.done = store, [], threading.Event()
 
     def run(self):

@@ -93,26 +93,28 @@ class ActionRequest(BaseModel):
 class Pages:
     def __init__(self, store: Store, config: Callable[[], Config]) -> None:
         self.store, self.config = store, config
-        self._turn = threading.Lock()
 
     def routes(self) -> list[Route]:
         reads = {
             "/": self.fleet,
             "/faults": self.faults,
-            "/faults.csv": self.export,
             "/asset": self.asset,
             "/episode/{id}": self.episode,
             "/chart": self.chart,
         }
-        routes = [Route(path, self._reading(screen)) for path, screen in reads.items()]
-        return [*routes, Route("/act", self.act, methods=["POST"])]
+        turn = threading.Lock()
+        return [
+            *(Route(path, self._reading(screen, turn)) for path, screen in reads.items()),
+            Route("/faults.csv", self._reading(self.export, threading.Lock())),  # it takes seconds
+            Route("/act", self.act, methods=["POST"]),
+        ]
 
     def _reading(
-        self, screen: Callable[[Request, Connection], Response]
+        self, screen: Callable[[Request, Connection], Response], turn: threading.Lock
     ) -> Callable[[Request], Response]:
         def endpoint(request: Request) -> Response:
             # One at a time: however many browsers are open, the daemon keeps its share of the core.
-            with self._turn, self.store.reading() as db:
+            with turn, self.store.reading() as db:
                 return screen(request, db)
 
         return endpoint

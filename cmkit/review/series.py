@@ -10,7 +10,7 @@ import numpy as np
 from sqlalchemy import Connection, Row, select
 
 from cmkit.contracts.episode import Episode
-from cmkit.contracts.source import Block
+from cmkit.contracts.source import Block, Floats, Times
 from cmkit.review import charts, faults
 from cmkit.review.charts import POINTS, Curve, Json
 from cmkit.store import history, kept, samples
@@ -22,10 +22,12 @@ from cmkit.store.samples import HOUR
 from cmkit.times import SECOND, now, to_datetime, to_ns
 
 MOST_SIGNALS = 64
+_DAY = 24 * HOUR
 _MOST_VALUES = 1_500_000  # raw ones read for one chart
 _MOST_SCORES = 200_000
 _MOST_BANDS = 2000
 _MOST_KEPT = 5  # episodes in view whose kept data is read
+_IN_HOURS = "FROM {} WHERE asset = :asset AND hour >= key AND hour < value"
 
 
 def asset_chart(
@@ -86,7 +88,7 @@ class _Reader:
         ).fetchone()
         times = unstamp([time for time in found if time]).tolist() or [0]
         silence = to_ns(now()) - max(times)
-        if self.status and self.status.state == "no-data" and 0 < silence < 7 * 24 * HOUR:
+        if self.status and self.status.state == "no-data" and 0 < silence < 7 * _DAY:
             return min(times), max(times) + silence  # so that the gap shows; not for a recording
         return min(times), max(times)
 
@@ -108,86 +110,81 @@ class _Reader:
         return [(time, state) for time, (_, state) in zip(times, rows, strict=True)]
 
     def scores(self, start: int, end: int, old: list[Block]) -> Json:
-        bounds = self._bounds(start, end)
+        bounds = {"asset": self.asset, "start": stamp(start), "end": stamp(end)}
         within = "WHERE asset = :asset AND time BETWEEN :start AND :end"
-        hours = self._hours(
-            "max(peak_score) AS a, score_limit AS b", "score_hours", "asset", start, end
-        )
-        hourly = hours[self.asset]
+        peak = f"SELECT hour || ',' || max(peak_score) || ',' || score_limit {_IN_HOURS}"
+        hourly = _curve(self._sliced(peak.format("score_hours"), _hours(start, end)), HOUR // 2)
+        row = "time || ',' || score || ',' || score_limit"
+        fine = [
+            _curve(self._ask(f"SELECT group_concat({row}) FROM recent_scores {within}", bounds))
+        ]
         probe = f"SELECT 1 FROM scores {within} LIMIT 1 OFFSET {_MOST_SCORES}"
-        fine = []
-        if len(hourly.times) <= 24 or not (_by_day(start, end) or self._ask(probe, bounds)):
-            row = "time || ',' || score || ',' || score_limit"
-            recent = self._ask(f"SELECT group_concat({row}) FROM recent_scores {within}", bounds)
-            fine = [self._peaks(start, end), _parse(recent)]
-            fine += [Curve(b.times, *b.values.T) for b in old]
+        detailed = end - start <= _DAY or not (_is_long(start, end) or self._ask(probe, bounds))
+        if detailed:
+            peak = """SELECT time || ',' || max(score) || ',' || score_limit FROM scores
+                WHERE asset = :asset AND time >= key AND time < value"""
+            edges = np.linspace(start, end + 1000, POINTS + 1).astype(np.int64)
+            fine += [_curve(self._sliced(peak, edges)), *(Curve(b.times, *b.values.T) for b in old)]
         both = Curve.join(fine)  # `low` holds the scores here, and `high` their limits
-        peaks = _merge(Curve.of(both.times, both.low), Curve.of(hourly.times, hourly.low))
+        peaks = _merge(Curve.of(both.times, both.low), Curve.of(hourly.times, hourly.low), detailed)
         limits = Curve.join([both, hourly])
         return charts.score_panel(peaks, Curve.of(limits.times, limits.high))
-
-    def _peaks(self, start: int, end: int) -> Curve:
-        """The highest score in each slice of the time, and its limit."""
-        edges = stamps(np.linspace(start, end + 1000, POINTS + 1).astype(np.int64))
-        peak = """SELECT time || ',' || max(score) || ',' || score_limit FROM scores
-            WHERE asset = :asset AND time >= key AND time < value"""
-        slices = {"asset": self.asset, "slices": json.dumps(dict(pairwise(edges)))}
-        return _parse(self._ask(f"SELECT group_concat(({peak})) FROM json_each(:slices)", slices))
 
     def signals(self, start: int, end: int, old: list[Block]) -> dict[str, Curve]:
         most = _MOST_VALUES // max(len(self.units), 1)
         rows = sum(count for *_, count in samples.chunks_between(self.raw, self.asset, start, end))
-        blocks = []
-        if not _by_day(start, end):
-            affordable = rows <= most or end - start < 24 * HOUR
-            blocks = (
-                old + samples.read(self.raw, self.asset, start, end, most) if affordable else old
-            )
-        fine = _by_signal(blocks)
-        hours = self._hours("min(low) AS a, max(high) AS b", "signal_hours", "signal", start, end)
+        detailed = end - start < _DAY or (rows <= most and not _is_long(start, end))
+        if detailed:
+            blocks = samples.read(self.raw, self.asset, start, end, most)
+        else:
+            blocks = [
+                samples.between(b, start, end) for _, b in samples.recent(self.raw, self.asset)
+            ]
+        fine = _by_signal(old + blocks)
+        extremes = f"""SELECT group_concat(point) FROM (
+            SELECT hour || ',' || min(low) || ',' || max(high) || ',' || signal AS point
+            {_IN_HOURS.format("signal_hours")} GROUP BY signal)"""
+        times, (low, high, signal) = _parse(self._sliced(extremes, _hours(start, end)), 3)
+        hourly = Curve(times + HOUR // 2, low, high)
         return {
-            name: _merge(Curve.join(fine[name]), hours[number_of(self.raw, name)])
+            name: _merge(
+                Curve.join(fine[name]),
+                Curve.join([hourly.pick(signal == number_of(self.raw, name))]),
+                detailed,
+            )
             for name in self.units or fine
         }
 
-    def _hours(
-        self, pair: str, table: str, owner: str, start: int, end: int
-    ) -> defaultdict[int | None, Curve]:
-        """For each owner, a point in the middle of each hour; over a long time, one a day.
+    def _sliced(self, query: str, edges: Times) -> str | None:
+        """The answers for each slice of time, from `key` up to `value`, joined with commas."""
+        slices = {"asset": self.asset, "slices": json.dumps(dict(pairwise(stamps(edges))))}
+        return self._ask(f"SELECT group_concat(({query})) FROM json_each(:slices)", slices)
 
-        A short time gets none: they would stand for data from outside it.
-        """
-        width = len("2026-03-02" if _by_day(start, end) else "2026-03-02T06")
-        rows = self.raw.execute(
-            f"""SELECT {owner}, group_concat(hour || ',' || a || ',' || b) FROM (
-                SELECT {owner}, hour, {pair} FROM {table}
-                WHERE asset = :asset AND hour BETWEEN :start AND :end
-                GROUP BY {owner}, substr(hour, 1, {width})
-            ) GROUP BY {owner}""",
-            self._bounds(start - HOUR // 2, end - HOUR // 2),
-        )
-        curves = {
-            number: _parse(text, HOUR // 2) for number, text in rows if end - start > 3 * HOUR
-        }
-        return defaultdict(lambda: Curve.join([]), curves)
-
-    def _ask(self, query: str, parameters: dict[str, Any]) -> Any:
+    def _ask(self, query: str, parameters: dict[str, Any]) -> str | None:
         row = self.raw.execute(query, parameters).fetchone()
-        return row and row[0]
-
-    def _bounds(self, start: int, end: int) -> dict[str, object]:
-        return {"asset": self.asset, "start": stamp(start), "end": stamp(end)}
+        return str(row[0]) if row and row[0] else None
 
 
-def _by_day(start: int, end: int) -> bool:
-    return end - start > 180 * 24 * HOUR
+def _is_long(start: int, end: int) -> bool:
+    return end - start > POINTS * HOUR
 
 
-def _parse(text: str | None, shift: int = 0) -> Curve:
-    """Rows of time and two numbers, which SQL has joined with commas."""
-    cells = text.split(",") if text else []
-    first, second = np.array([cells[1::3], cells[2::3]], float)
-    return Curve.join([Curve(unstamp(cells[::3]) + shift, first, second)])
+def _hours(start: int, end: int) -> Times:
+    """Edges around whole hours. A short time gets none: they would stand for data outside it."""
+    first, last = (start + HOUR // 2) // HOUR, (end + HOUR // 2) // HOUR
+    slices = min(last - first, POINTS) if end - start > 3 * HOUR else 0
+    return np.linspace(first, last, slices + 1).astype(np.int64) * HOUR
+
+
+def _parse(text: str | None, numbers: int) -> tuple[Times, Floats]:
+    """Rows of a time and some numbers, which SQL has joined with commas. -> (n,), (numbers, n)"""
+    cells, width = text.split(",") if text else [], numbers + 1
+    return unstamp(cells[::width]), np.array([cells[i::width] for i in range(1, width)], float)
+
+
+def _curve(text: str | None, shift: int = 0) -> Curve:
+    times, values = _parse(text, 2)
+    return Curve.join([Curve(times + shift, *values)])
 
 
 def _by_signal(blocks: Iterable[Block]) -> defaultdict[str, list[Curve]]:
@@ -203,10 +200,10 @@ def _by_signal(blocks: Iterable[Block]) -> defaultdict[str, list[Curve]]:
     return curves
 
 
-def _merge(fine: Curve, hourly: Curve) -> Curve:
-    """Hourly points fill in wherever there are no fine ones."""
+def _merge(fine: Curve, hourly: Curve, detailed: bool) -> Curve:
+    """Hourly points fill in where there are no fine ones, or everywhere if only some were read."""
     low, high = (np.searchsorted(fine.times, hourly.times + s * HOUR // 2) for s in (-1, 1))
-    filler = hourly.pick(low == high).reduced()
+    filler = hourly.pick((low == high) | (not detailed)).reduced()
     detail = fine.reduced()
     # A break in one of the two is no break where the other has points.
     return Curve.join([_bridged(detail, filler), _bridged(filler, detail)])

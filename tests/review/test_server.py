@@ -145,15 +145,22 @@ def test_a_spike_shows_at_every_zoom_and_after_the_raw_data_has_gone(client, sto
     store.write(batch)
 
     def check(seconds):
-        found = panels(client, start=T0 / SECOND + at - seconds, end=T0 / SECOND + at + seconds)
+        spike = T0 / SECOND + at
+        found = panels(client, start=spike - seconds, end=spike + min(seconds, 250_000))
         assert (np.nanmax(found["Score"][1]), np.nanmax(found["vibration"][2])) == (9, 9)
         assert all(data.shape[1] < 2 * POINTS for data in found.values())
 
-    for seconds in (5, 5000, 250_000):
+    for seconds in (5, 5000, 250_000, 10**8):
         check(seconds)
     while store.maintain(Retention(raw="1h"), []):
         pass
     check(250_000)
+
+
+def test_a_long_view_shows_rows_that_are_not_filed_yet(client, store):
+    times = T0 + np.arange(50) * 30 * 86400 * SECOND
+    store.write(Batch([("pump-101", 0, Block(("level",), times, np.ones((50, 1))))]))
+    assert panels(client, start=times[0] / SECOND, end=times[-1] / SECOND)["level"].shape == (3, 50)
 
 
 def test_an_old_episode_keeps_its_chart(client, store):
