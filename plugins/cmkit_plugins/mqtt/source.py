@@ -66,6 +66,9 @@ class MqttSource(Source):
         self._losses: deque[float] = deque(maxlen=3)
         self._window = self.config.in_flight or (8000 if self.config.protocol == "5" else 20)
         self._complained_at = -inf
+        self._filters = MQTTMatcher()
+        for topic in self.config.topics:
+            self._filters[re.sub(r"^\$share/[^/]+/", "", topic)] = topic
 
     def open(self) -> None:
         config, context = self.config, self.context
@@ -191,18 +194,21 @@ class MqttSource(Source):
             self._unconfirmed -= len(ids)
             link.client.acknowledge(ids)
 
+    def _subscriptions_to(self, topics: Iterable[str]) -> set[str]:
+        return {wanted for topic in topics for wanted in self._filters.iter_match(topic)}
+
     def _report_unreachable_tags(self) -> None:
         for tag in self.context.tags:
-            covered = any(_covers(wanted, prefixes(tag)) for wanted in self.config.topics)
-            if not covered and not tag.startswith(NAMESPACE):
+            if not tag.startswith(NAMESPACE) and not self._subscriptions_to(prefixes(tag)):
                 self.context.report(tag, "is under none of the source's topics")
 
     def _report_health(self) -> None:
         now = time.monotonic()
         if now - self._complained_at > COMPLAINT:
             self.context.report("unreadable", None)
+        heard = self._subscriptions_to(self._topics)
         for wanted in list(self._silent):
-            if _covers(wanted, self._topics):
+            if wanted in heard:
                 self._silent.remove(wanted)
                 self.context.report(wanted, None)
             elif now - self._opened > SILENT_AFTER:
@@ -213,10 +219,3 @@ class MqttSource(Source):
         flapping = len(self._losses) == 3 and now - self._losses[0] < FLAPPING
         problem = "the connection keeps dropping: does another client use the same client_id?"
         self.context.report("connection", problem if flapping else None)
-
-
-def _covers(subscription: str, topics: Iterable[str]) -> bool:
-    """Whether it brings any of the topics."""
-    matcher = MQTTMatcher()
-    matcher[re.sub(r"^\$share/[^/]+/", "", subscription)] = True
-    return any(any(matcher.iter_match(topic)) for topic in topics)
