@@ -42,9 +42,9 @@ def write_config(folder: Path, now: datetime, hours: int | None, http: str | Non
     """The plant's first `hours`; with None it goes on in real time."""
     start = iso(now.replace(microsecond=0) - timedelta(hours=HOURS))
     end = f'duration = "{hours}h"' if hours else "realtime = true"
-    text = f'http = "{http}"\n' if http else ""
+    text = 'box = "demo"\n' + (f'http = "{http}"\n' if http else "")
     for seed, (name, story) in enumerate(_PUMPS.items()):
         learn = "8h" if story else "3d"
         text += _PUMP.format(name=name, seed=seed, start=start, end=end, story=story, learn=learn)
-    (folder / "cmkit.toml").write_text(text.lstrip())
+    (folder / "cmkit.toml").write_text(text)
     return load_config(folder / "cmkit.toml")
