@@ -76,7 +76,8 @@ class Quality:
         # An unknown status may be the machine's, and hiding those rows would hide its faults.
         if not self._named_quality:
             return not re.fullmatch(_BAD, label)
-        if self._codes or any(map(self._is_known_word, filter(None, (label, *self._labels)))):
+        good_is_known = self._codes or any(re.fullmatch(_GOOD, seen) for seen in self._labels)
+        if good_is_known or re.fullmatch(_BAD, label):
             return False
         return self._is_the_only(label, self._labels)
 

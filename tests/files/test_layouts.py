@@ -179,8 +179,8 @@ def test_quality_codes_that_systems_disagree_on_need_the_flag(tmp_path):
 def test_quality_words_of_unknown_meaning_need_the_flag_once_they_differ(tmp_path):
     content = "time,tag,value,quality\n" + body("{0},vib,{1},Bon")
     assert len(read(tmp_path, content).signal("vib")) == 12
-    with pytest.raises(CmkitError, match=r"holds Bon, Mauvais.* --good-quality"):
-        read(tmp_path, content.replace("Bon", "Mauvais", 1))
+    with pytest.raises(CmkitError, match=r"holds Bad, Bon.* --good-quality"):
+        read(tmp_path, content.replace("Bon", "Bad", 1))
 
 
 def test_no_tag_is_lost_when_each_type_of_value_has_a_column(tmp_path):
