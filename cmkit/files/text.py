@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -24,24 +24,17 @@ from cmkit.files.header import (
     is_data,
     split,
 )
-from cmkit.files.options import setting
 from cmkit.files.sheet import MAX_COLUMNS, Batch, Sheet
 
 CHUNK = 1 << 20
 MAX_LINE = 1 << 20
 _HEAD_LINES = 1000
 _WRAPPED = re.compile(r'^"((?:[^"\n]|"")*+)"[,;]*$', re.MULTILINE)
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 def find_encoding(file: IO[bytes]) -> str:
-    head = file.read(1 << 16)
-    lines = head[: (max(map(head.rfind, b"\r\n")) + 1) // 2 * 2]  # whole ones, in UTF-16 too
-    match = charset_normalizer.from_bytes(lines, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
-        flag = setting("encoding", "NAME")
-        raise CmkitError(f"this is not UTF-8, UTF-16 or Western Windows text; give {flag}")
-    return match.encoding
+    return chardet.detect(file.read(1 << 16), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 class _Chunks:
@@ -121,7 +114,7 @@ class TextSheet(Sheet):
         self._start()
 
     def describe(self) -> str:
-        encoding, separator = self._encoding.replace("_", "-"), SEPARATORS[self.separator]
+        encoding, separator = self._encoding.lower(), SEPARATORS[self.separator]
         return (
             f"text ({encoding}) separated by {separator}, data from line {self._header.start + 1}"
         )
