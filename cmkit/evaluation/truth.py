@@ -1,6 +1,5 @@
 """Known faults, from a label column, a list of events or NAB's labels."""
 
-import csv
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 
 from cmkit.engine.streaks import fill_forward
 from cmkit.errors import CmkitError, suggestion
-from cmkit.files import Table, nab_windows
+from cmkit.files import Table, nab_windows, read_event_list
 from cmkit.times import to_ns
 
 Moment = int | str | datetime
@@ -70,23 +69,13 @@ def read_events(path: Path, files: Sequence[str]) -> tuple[list[list[Fault]], li
         for name in {file, *("/".join(parts[i:]) for i in range(len(parts)))}:
             by_name.setdefault(name, []).append(own)
     strangers = []
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
-        rows = csv.DictReader(stream, restval="", skipinitialspace=True)
-        try:
-            columns = rows.fieldnames or []
-            if "start" not in columns:
-                raise CmkitError("the first line must name the columns, as in: start,end,file")
-            for row in rows:
-                name = row.get("file", "").strip()
-                fault = _parse(row["start"]), _parse(row.get("end") or row["start"])
-                if name and len(by_name.get(name, ())) > 1:
-                    raise CmkitError(f"{name!r} fits several files; add its folder")
-                if name not in by_name:
-                    strangers.append(name)
-                for own in by_name.get(name, ()):
-                    own.append(fault)
-        except (CmkitError, csv.Error) as error:
-            raise CmkitError(f"{path}, line {max(1, rows.line_num)}: {error}") from None
+    for line, start, end, name in read_event_list(path):
+        if name and len(by_name.get(name, ())) > 1:
+            raise CmkitError(f"{path}: line {line}: {name!r} fits several files; add its folder")
+        if name not in by_name:
+            strangers.append(name)
+        for own in by_name.get(name, ()):
+            own.append((start, end))
     if not strangers:
         return faults, []
     return faults, [f"{path}: left out {len(strangers)} of other files, such as {strangers[0]!r}"]

@@ -139,8 +139,8 @@ def test_a_trained_model_judges_whole_files():
         ("run1.csv --label fault --model a.cmk --window 9", "", "already decided window"),
         ("run1.csv --nab .", "", "not a NAB checkout"),
         ("pump.csv --events none.csv", "", "none.csv"),
-        ("pump.csv --events log.csv", "", "log.csv, line 1: the first line must name"),
-        ("pump.csv --events log.csv", "start\n2024-03-01\n1/3/24", "log.csv, line 3: '1/3/24'"),
+        ("pump.csv --events log.csv", "", "log.csv: a line must name"),
+        ("pump.csv --events log.csv", "start\n2024-03-01\n1/3/24", "log.csv: line 3: '1/3/24'"),
         ("pump.csv --events log.csv", "start,end\n2024-03-02,2024-03-01", "ends before"),
     ],
 )
