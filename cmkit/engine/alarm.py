@@ -87,7 +87,7 @@ class Alarm(Remembers):
 
     def pause(self) -> None:
         """The machine has stopped. What was about to raise an alarm starts over."""
-        self.by_score.bad_for[:] = self.by_limit.bad_for[:] = 0
+        self.by_score.bad_for[:] = self.by_limit.bad_for[:] = self.run_down.lasted = 0
 
     def rows_to_raise(self, model: Model | None) -> int:
         """The fewest further rows after which an alarm can rise; a limit's delay at most."""

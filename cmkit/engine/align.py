@@ -47,6 +47,11 @@ def estimate_period(times: Times, values: Floats | None = None) -> float:
     fastest = min(steps, key=np.median)
     typical = np.quantile(fastest, 0.5, method="lower")
     regular = fastest[np.abs(fastest - typical) <= typical / 2]
+    on_beat = np.mean(np.abs(fastest - typical) <= typical / 10)
+    if on_beat < 0.25 and (long := np.quantile(fastest, 0.98)) > 4 * typical:
+        # Samples come at odd times. On a grid as fine as the typical step, few windows would be
+        # free of gaps.
+        return float(f"{min(long / 2, 4 * typical):.1g}") / SECOND
     period = float(regular.mean())
     # Jitter cancels in the mean, which leaves about this much doubt. Prefer a round number in it.
     doubt = np.ptp(regular) * np.sqrt(1 + len(fastest) - len(regular)) / len(regular)

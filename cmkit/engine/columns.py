@@ -1,12 +1,15 @@
 """Sorts the signals by what learning showed: modelled, constant, duplicate or empty."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cmkit.contracts.episode import Record
 from cmkit.contracts.source import Floats
 from cmkit.engine.streaks import stretches
+
+MOST_RESTS = 3
+_FOR_EVER = 2**60
 
 
 class Columns(Record):
@@ -19,6 +22,10 @@ class Columns(Record):
     empty: tuple[str, ...]
     longest_repeat: dict[str, int]
     """For each noisy signal, the most rows for which it kept one value. Only these can freeze."""
+    rests: dict[str, tuple[float, ...]] = {}
+    """Values at which a noisy signal stood for long, as at a stop. It is not frozen at these."""
+    sporadic: dict[str, int] = {}
+    """For each tag that is sent only when it changes, the rows for which its value holds."""
 
     @property
     def watched(self) -> tuple[str, ...]:
@@ -37,11 +44,16 @@ class Columns(Record):
                 f"{name} duplicates {original}; parting from it is abnormal"
                 for name, original in self.duplicate.items()
             ),
+            *(f"{name} was often silent; its last value then holds" for name in self.sporadic),
         ]
 
 
 def sort_columns(
-    signals: Sequence[str], runs: Sequence[Floats], low: Floats, high: Floats
+    signals: Sequence[str],
+    runs: Sequence[Floats],
+    low: Floats,
+    high: Floats,
+    sporadic: Mapping[str, int],
 ) -> Columns:
     """runs: (n, q) each, with NaN where missing. low, high (q,): extremes over all of learning."""
     rows = np.concatenate(runs)
@@ -56,13 +68,16 @@ def sort_columns(
     originals: dict[bytes, int] = {}
     original = {j: originals.setdefault(complete[:, j].tobytes(), j) for j in varying}
     modelled = list(originals.values())
-    repeats = {signals[j]: _longest_repeat(complete[:, j]) for j in varying}
+    noisy = {signals[j]: found for j in varying if (found := _standstills(complete[:, j]))}
+    sent_once = {signals[j]: _FOR_EVER for j in flat if present[:, j].mean() < 0.5}
     return Columns(
         modelled=tuple(signals[j] for j in modelled),
         constant={signals[j]: (float(low[j]), float(high[j])) for j in flat},
         duplicate={signals[j]: signals[k] for j, k in original.items() if j != k},
         empty=tuple(name for j, name in enumerate(signals) if j not in varying and j not in flat),
-        longest_repeat={name: repeat for name, repeat in repeats.items() if repeat},
+        longest_repeat={name: longest for name, (longest, _) in noisy.items()},
+        rests={name: rests for name, (_, rests) in noisy.items() if rests},
+        sporadic={**sporadic, **sent_once},
     )
 
 
@@ -75,8 +90,17 @@ def complete_runs(runs: Sequence[Floats]) -> list[Floats]:
     return pieces
 
 
-def _longest_repeat(values: Floats) -> int | None:
-    """None for a signal that may rightly stand still, such as a setpoint or an on/off state."""
-    lengths = np.diff(np.flatnonzero(np.diff(values, prepend=np.nan, append=np.nan)))
-    noisy = lengths.mean() <= 10 and lengths.max() <= min(256, max(2, len(values) / 20))
-    return int(lengths.max()) if noisy and len(np.unique(values)) > 2 else None
+def _standstills(values: Floats) -> tuple[int, tuple[float, ...]] | None:
+    """-> a noisy signal's longest repeat, and its rests, which do not count for that.
+
+    None for a signal that may rightly stand still, such as a setpoint or an on/off state.
+    """
+    edges = np.flatnonzero(np.diff(values, prepend=np.nan, append=np.nan))
+    lengths, levels = np.diff(edges), values[edges[:-1]]
+    long = lengths > min(256, max(2, len(values) / 20))
+    rests = np.unique(levels[long])
+    if lengths.mean() > 10 or len(np.unique(levels)) <= 2 + len(rests) or len(rests) > MOST_RESTS:
+        return None
+    longest = int(lengths[~long].max())
+    # A coarse signal has standstills of all lengths, and its longest are no rests.
+    return None if (lengths[long] < 10 * longest).any() else (longest, tuple(rests.tolist()))

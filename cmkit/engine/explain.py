@@ -64,6 +64,7 @@ def _numbers(actual: float | None, expected: float | None) -> tuple[str, str]:
     pair = (actual or 0.0, expected or 0.0)
     apart = abs(pair[0] - pair[1])
     size = max(map(abs, pair))
-    digits = int(np.clip(np.log10(size / apart) + 2, 3, 12)) if apart else 6
+    exact = expected is None or not apart
+    digits = 6 if exact else int(np.clip(np.log10(size / apart) + 2, 3, 12))
     first, second = (f"{float(f'{value:.{digits}g}'):.12g}" for value in pair)
     return first, second

@@ -9,7 +9,7 @@ from cmkit.engine.settings import Running
 from cmkit.engine.streaks import Flags, fill_forward
 from cmkit.times import SECOND
 
-RUN_DOWN_ROWS = 32
+_LATELY = 32
 
 
 class Gate(Remembers):
@@ -52,12 +52,14 @@ class RunDown(Remembers):
     """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
     an alarm waits while the gate's signal heads for its threshold, for `seconds` at most."""
 
-    remembered = ("recent",)
+    remembered = ("recent", "lasted")
 
     def __init__(self, gate: Gate) -> None:
         self.gate = gate
         self.seconds = max(gate.settle / SECOND, 120.0)
-        self.recent = np.full(RUN_DOWN_ROWS, np.nan)
+        self.recent = np.full(_LATELY, np.nan)
+        self.lasted = 0
+        """For how many rows it has been heading for a stop."""
 
     def step(self, values: Floats) -> Flags | None:
         """values (n, q) -> (n,): the rows that head for a stop. None without a gate."""
@@ -66,5 +68,7 @@ class RunDown(Remembers):
             return None
         level = values[:, gate.column]
         margin = np.concatenate([self.recent, np.minimum(level - gate.above, gate.below - level)])
-        self.recent = margin[-RUN_DOWN_ROWS:].copy()
-        return margin[RUN_DOWN_ROWS:] < margin[:-RUN_DOWN_ROWS]
+        self.recent = margin[-_LATELY:].copy()
+        heading: Flags = margin[_LATELY:] < margin[:-_LATELY]
+        self.lasted = self.lasted + len(heading) if heading.all() else int(heading[::-1].argmin())
+        return heading

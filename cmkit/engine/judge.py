@@ -151,7 +151,9 @@ class Judge:
             worst = np.abs(actual - expected).argmax()
             usual = np.clip(expected[worst], *columns.constant.get(name, (-np.inf, np.inf)))
             return evidence("level", float(actual[worst]), float(usual))
-        if len(actual) > 2 * columns.longest_repeat.get(name, np.inf) and not np.ptp(actual):
+        longest = columns.longest_repeat.get(name, len(actual))
+        still = len(actual) > 2 * longest and not np.ptp(actual[-max(6 * longest, 12) :])
+        if still and actual[-1] not in columns.rests.get(name, ()):
             return evidence("frozen", float(actual[-1]))
         usual_spread = float(self.model.window_spread[self.modelled.index(column)])
         return evidence(*compare(actual, expected, usual_spread))

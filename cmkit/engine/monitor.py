@@ -13,7 +13,7 @@ from cmkit.contracts.source import Floats, Times
 from cmkit.engine.alarm import Alarm, Alarmed
 from cmkit.engine.align import Aligner, Rows
 from cmkit.engine.episodes import Episodes
-from cmkit.engine.gate import RUN_DOWN_ROWS, Gate
+from cmkit.engine.gate import Gate
 from cmkit.engine.judge import Judge, Judged, Tail
 from cmkit.engine.layout import Layout
 from cmkit.engine.memory import Remembers
@@ -22,6 +22,7 @@ from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.sample import WAVEFORM_PERIOD, Sample
 from cmkit.engine.sensors import Sensors
 from cmkit.engine.settings import Settings
+from cmkit.engine.sporadic import Sporadic
 from cmkit.engine.streaks import fill_forward, stretches
 from cmkit.engine.training import Lesson
 from cmkit.errors import CmkitError
@@ -39,8 +40,8 @@ class Monitor(Remembers):
     """
 
     remembered = (
-        *("aligner", "gate", "sensors", "tail", "alarm", "episodes", "sample"),
-        *("learn_longer_by", "state", "sighted", "last_time"),
+        *("aligner", "sporadic", "gate", "sensors", "tail", "alarm", "episodes", "sample"),
+        *("learn_longer_by", "state", "sighted", "last_time", "gaps_in_vain"),
     )
 
     def __init__(
@@ -55,6 +56,7 @@ class Monitor(Remembers):
         self.layout = Layout(self.signals, settings, units or {})
         self.episodes = Episodes(asset)
         self.aligner = Aligner(period, settings.lateness, self.layout.holds)
+        self.sporadic = Sporadic(self.signals)
         self.gate = Gate(settings.running, self.signals)
         self.sensors = Sensors(self.layout, period, self.episodes)
         self.sample = Sample(len(signals), period, settings.window)
@@ -69,6 +71,8 @@ class Monitor(Remembers):
         self.sighted = False
         """Whether the latest window could be judged."""
         self.last_time = 0
+        self.gaps_in_vain = 0
+        """How many gaps in a row came before a window was full."""
 
     @classmethod
     def of(
@@ -134,6 +138,7 @@ class Monitor(Remembers):
         update = self.flush()
         self._end_run()
         self.aligner = Aligner(self.period, self.settings.lateness, self.layout.holds)
+        self.sporadic.forget_values()
         self.gate = Gate(self.settings.running, self.signals)
         return update
 
@@ -166,6 +171,7 @@ class Monitor(Remembers):
             self.layout.units,
             (sample.low, sample.high),
             sample.rows,
+            self.sporadic.learned,
         )
 
     def use(self, model: Model) -> None:
@@ -183,6 +189,7 @@ class Monitor(Remembers):
             model = replace(model, fitted=deepcopy(current.fitted))
         self.layout.units = model.about.units | self.layout.units
         self.judge = Judge(model, self.layout, self.tail)
+        self.sporadic.follow(model.about.columns.sporadic)
         self.sensors.follow(model)
         self.sample = Sample(len(self.signals), self.period, None)
 
@@ -202,9 +209,12 @@ class Monitor(Remembers):
 
     def _step(self, raw: Rows, update: Update) -> None:
         if raw.after_gap:
+            in_vain = self.judge and 0 < self.tail.run_rows < self.judge.model.shape.window
+            self.gaps_in_vain = self.gaps_in_vain + 1 if in_vain else 0
             self._end_run()
             self._enter("no-data", self.last_time + round(self.aligner.period), update)
         self.last_time = int(raw.times[-1])
+        raw = self.sporadic.step(raw)
         rows = self.sensors.in_range(raw)
         running = self.gate.step(rows)
         if running is None:
@@ -216,7 +226,10 @@ class Monitor(Remembers):
 
     def _idle(self, rows: Rows, raw: Floats, update: Update) -> None:
         assert self.gate.column is not None
-        self.sample.forget(min(RUN_DOWN_ROWS, self.tail.run_rows // 10))
+        # A run-down would blunt the model. It is learned only if an alarm cannot wait it out.
+        run_down = self.alarm.run_down
+        if run_down.lasted * self.period <= run_down.seconds:
+            self.sample.forget(min(run_down.lasted, self.tail.run_rows // 4))
         self._end_run()
         self.alarm.pause()
         self.sensors.check_stopped(rows, raw, self.gate.column)
@@ -225,7 +238,7 @@ class Monitor(Remembers):
             self._enter("no-data" if unknown[start] else "stopped", int(rows.times[start]), update)
 
     def _watch(self, rows: Rows, raw: Floats, update: Update) -> None:
-        checked = self.sensors.check(rows, raw)
+        checked = self.sensors.check(rows, raw, self.tail.run_rows)
         judged = None
         if self.judge:
             judged = self.judge.step(checked)

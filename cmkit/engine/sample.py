@@ -41,7 +41,11 @@ class Sample(Remembers):
                 self._close()
 
     def forget(self, rows: int) -> None:
-        """Take back the latest rows, as far as they are in the piece that is being filled."""
+        """Take back the latest rows of the run."""
+        while rows > len(self.open) and self.numbers[-1:] == [self.next_number - 1]:
+            self.open = np.concatenate([self.pieces.pop(), self.open])
+            self.next_number = self.numbers.pop()
+            self.centres.pop()
         self.open = self.open[: max(0, len(self.open) - rows)]
 
     def end_run(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from cmkit.contracts.episode import Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.align import Rows
+from cmkit.engine.columns import Columns
 from cmkit.engine.episodes import Episodes
 from cmkit.engine.layout import Layout
 from cmkit.engine.memory import Remembers
@@ -15,7 +16,10 @@ from cmkit.engine.streaks import Counts, Flags, Latch, streak
 
 DELAY_SECONDS, DELAY_ROWS = 15.0, 5
 """A sensor must be bad for both of these to raise an episode, and good as long to clear it."""
+_SLOW_SECONDS, _SLOW_SECONDS_IN_LEARNING = 900.0, 120.0
+"""How long a signal that may be slow can take to give its first value after a start or a gap."""
 _NEVER = 2**60
+_UNLEARNED = Columns(modelled=(), constant={}, duplicate={}, empty=(), longest_repeat={})
 
 
 class Checked(NamedTuple):
@@ -31,7 +35,7 @@ class Sensors(Remembers):
     remembered = ("previous", "repeats", "latch")
 
     def __init__(self, layout: Layout, period: float, episodes: Episodes) -> None:
-        self.layout, self.episodes = layout, episodes
+        self.layout, self.period, self.episodes = layout, period, episodes
         self.delay = max(DELAY_ROWS, round(DELAY_SECONDS / period))
         width = len(layout.signals)
         self.previous = np.full(width, np.nan)
@@ -42,13 +46,17 @@ class Sensors(Remembers):
     def follow(self, model: Model | None) -> None:
         """Take from the model which signals must have values, and how long each may stand still."""
         signals = self.layout.signals
-        watched = model.about.columns.watched if model else ()
-        longest = model.about.columns.longest_repeat if model else {}
-        self.expected = self.layout.declared | np.isin(signals, watched)
+        columns = model.about.columns if model else _UNLEARNED
+        longest = columns.longest_repeat
+        self.expected = self.layout.declared | np.isin(signals, columns.watched)
         self.window = model.shape.window if model else 0
         usual = np.array([longest.get(name, _NEVER // 8) for name in signals])
         self.suspect_after = 2 * usual
         self.frozen_after = np.maximum(6 * usual, 12)
+        self.rests = [(signals.index(s), at) for s, at in columns.rests.items() if s in signals]
+        slow = round((_SLOW_SECONDS if model else _SLOW_SECONDS_IN_LEARNING) / self.period)
+        holds = [columns.sporadic.get(name, 0) for name in signals]
+        self.first_due = np.maximum(np.minimum(3 * usual, slow), holds).clip(self.delay)
 
     def in_range(self, rows: Rows) -> Rows:
         if not self.layout.has_ranges:
@@ -56,11 +64,14 @@ class Sensors(Remembers):
         inside = (rows.values >= self.layout.least) & (rows.values <= self.layout.most)
         return rows if inside.all() else rows._replace(values=np.where(inside, rows.values, np.nan))
 
-    def check(self, rows: Rows, raw: Floats) -> Checked:
-        """For rows of a running machine. `raw` (n, q) is what `in_range` was given."""
+    def check(self, rows: Rows, raw: Floats, run_rows: int) -> Checked:
+        """For rows of a machine that has run for `run_rows` without a gap. `raw` (n, q) is what
+        `in_range` was given."""
         values = rows.values
         same = values == np.concatenate([self.previous[None], values[:-1]])
         self.previous = values[-1].copy()
+        for column, rests in self.rests:
+            same[:, column] &= (values[:, [column]] != rests).all(axis=1)
         lasting = len(same) > 1 and same.any()
         repeats = streak(same, self.repeats) if lasting else (self.repeats + 1) * same
         self.repeats = repeats[-1].copy()
@@ -73,8 +84,11 @@ class Sensors(Remembers):
         frozen = repeats >= self.frozen_after
         alone = frozen & ~together
         bad = (missing & self.expected) | alone
+        run = run_rows + np.arange(1, len(values) + 1)[:, None]
+        unheard = np.isnan(raw) & (streak(bad, self.latch.bad_for) >= run)
         # A frozen sensor has already served its delay.
-        self._track(rows, raw, bad, ~unusable | together, np.where(alone, 1, self.delay))
+        on = np.where(alone, 1, np.where(unheard, self.first_due, self.delay))
+        self._track(rows, raw, bad, ~unusable | together, on)
         return Checked(rows, unusable & ~together, frozen & together)
 
     def check_stopped(self, rows: Rows, raw: Floats, gate: int) -> None:
@@ -83,7 +97,8 @@ class Sensors(Remembers):
         bad[:, gate] = np.isnan(rows.values[:, gate])
         if not self.latch.idle or bad.any():
             good[:, gate] = ~bad[:, gate]
-            self._track(rows, raw, bad, good, self.delay)
+            unheard = np.isnan(raw) & np.isnan(self.previous)
+            self._track(rows, raw, bad, good, np.where(unheard, self.first_due, self.delay))
 
     def _together(self, repeats: Counts, suspect: Flags) -> Flags:
         """(n, q): suspects that came to a stand at about the same time as another one."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, Field, FiniteFloat, model_validator
 
 from cmkit.contracts.plugin import Options, Seconds
+from cmkit.errors import CmkitError
 
 Rows = Annotated[int, Field(ge=1, le=1_000_000)]
 
@@ -43,6 +44,11 @@ class Running(Options):
         if self.above is not None and self.below is not None and self.above >= self.below:
             raise ValueError("`above` must be less than `below`, or the machine never runs")
         return self
+
+    def __str__(self) -> str:
+        sides = {"above": self.above, "below": self.below}
+        rule = " and ".join(f"{side} {at:g}" for side, at in sides.items() if at is not None)
+        return f"{self.signal} {rule}" + f", settled for {self.settle:g} s" * bool(self.settle)
 
 
 class Learning(Options):
@@ -123,3 +129,10 @@ class Settings(Learning, Watching):
     @property
     def learning(self) -> Learning:
         return Learning(**{name: getattr(self, name) for name in Learning.model_fields})
+
+    def for_trained(self) -> Self:
+        """Refuses the keys that would be without effect on a trained model."""
+        fixed = self.model_fields_set & Learning.model_fields.keys() - {"sensitivity", "running"}
+        if fixed:
+            raise CmkitError(f"training has already decided {', '.join(sorted(fixed))}")
+        return self

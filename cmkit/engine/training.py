@@ -33,6 +33,8 @@ class Lesson:
     """The least and the most of each signal, if `runs` are only a sample of what was seen."""
     rows: int | None = None
     """How many rows were seen, in that case."""
+    sporadic: Mapping[str, int] = field(default_factory=dict)
+    """The rows for which a value was held, for each tag that is sent only when it changes."""
     faults: Mapping[str, Sequence[Floats]] = field(default_factory=dict)
 
 
@@ -138,12 +140,13 @@ def _columns(lesson: Lesson, learning: Learning) -> Columns:
     rows = np.concatenate([np.empty((0, len(lesson.signals))), *lesson.runs])
     usable = int((~np.isnan(rows)).any(axis=1).sum())
     if usable < LEAST_ROWS:
+        when = f" while the machine runs ({learning.running})" if learning.running else ""
         raise TooLittleDataError(
             f"learning needs at least {max(LEAST_ROWS, 4 * (learning.window or 0))} rows with "
-            f"values, and has {usable}; a few hundred give a better model"
+            f"values{when}, and has {usable}; a few hundred give a better model"
         )
-    extremes = lesson.extremes or (np.fmin.reduce(rows), np.fmax.reduce(rows))
-    columns = sort_columns(lesson.signals, lesson.runs, *extremes)
+    low, high = lesson.extremes or (np.fmin.reduce(rows), np.fmax.reduce(rows))
+    columns = sort_columns(lesson.signals, lesson.runs, low, high, lesson.sporadic)
     if not set(columns.watched) - set(learning.context):
         raise CmkitError("no signal is left to watch: each one is context or has too few values")
     if learning.adapt:

@@ -109,3 +109,9 @@ def test_the_period_is_the_fastest_signals_even_when_signals_take_turns():
     times = np.arange(400) * SECOND // 2 + np.tile([0, -SECOND // 3], 200)
     values = np.tile([[1, NAN], [NAN, 1]], (200, 1))
     assert estimate_period(times, values) == 1
+
+
+def test_samples_at_odd_times_get_a_grid_with_few_gaps():
+    steps = np.random.default_rng(0).exponential(1, 5000)
+    period = estimate_period((np.cumsum(steps) * SECOND).astype(np.int64))
+    assert np.mean(steps > 4 * period) < 0.002 and period < 3

@@ -53,6 +53,57 @@ def test_one_fault_is_one_explained_episode():
     assert min(play.judged) == 1000
 
 
+def by_exception(series, band):
+    sent, last = np.full(len(series), np.nan), np.inf
+    for row, value in enumerate(series):
+        if abs(value - last) > band:
+            sent[row] = last = value
+    return sent
+
+
+def test_a_tag_that_is_sent_only_on_change_holds_until_it_is_silent_for_much_longer():
+    values = plant(6000)
+    values[:, CURRENT] = by_exception(values[:, CURRENT], 2.5)
+    values[4000:, CURRENT] = np.nan
+    whole = Play(learn=2000).push(values)
+    ((kind, signal, start, _),) = whole.log
+    assert (kind, signal) == ("sensor", "current") and start > 4100
+    cut = Play(learn=2000).push(values, cuts=range(7, 6000, 37))
+    assert cut.log == whole.log
+    assert cut.verdicts.score == pytest.approx(whole.verdicts.score)
+
+
+def test_a_setpoint_that_was_sent_once_stays_watched_and_is_not_missed():
+    values = np.c_[plant(9000), np.full(9000, np.nan)]
+    values[[0, 8800], 3] = 50, 60
+    ((kind, signal, start, _),) = Play((*NAMES, "setpoint"), learn=8000).push(values).log
+    assert (kind, signal) == ("machine", "setpoint") and start >= 8800
+
+
+def test_a_slow_signal_gets_time_for_its_first_value_after_a_start_or_a_gap():
+    values, times = plant(4000), clock(4000)
+    values[np.arange(4000) % 60 != 50, PRESSURE] = np.nan
+    values[3500:, PRESSURE] = np.nan
+    times[3000:] += 86400 * SECOND
+    ((kind, _, start, _),) = Play(learn=2000, signals={"pressure": {}}).push(values, times).log
+    assert kind == "sensor" and 3600 < start - 86400 < 3700
+
+
+def test_a_standstill_in_learning_excuses_only_its_own_value():
+    values = plant(3000)
+    values[300:500, FLOW] = values[1500:1700, FLOW] = 50
+    values[2200:2400, FLOW] = 50.5
+    (episode,) = [e for e in Play().push(values).episodes if e.kind == "sensor"]
+    assert episode.message == "pump: flow is frozen at 50.5 m3/h"
+
+
+def test_a_run_down_is_not_learned():
+    ramp = np.interp(np.arange(1300), [1000, 1100], [1, 0])[:, None]
+    play = Play(learn=5000, running=GATE).push(plant(1300) * ramp)
+    (run,) = play.monitor.lesson().runs
+    assert len(run) > 900 and run[:, CURRENT].min() > 15
+
+
 def test_more_noise_is_explained_as_spread(model):
     values = plant(600)
     values[300:, PRESSURE] += np.random.default_rng(0).normal(size=300)
