@@ -21,7 +21,7 @@ def shelf_name(packed: bytes) -> str:
 
 def put_on_shelf(store: Store, packed: bytes) -> str:
     path = store.folder / "models" / shelf_name(packed)
-    if path.exists():
+    if path.exists() and path.read_bytes() == packed:
         path.touch()
     else:
         path.parent.mkdir(exist_ok=True)

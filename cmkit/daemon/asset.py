@@ -5,33 +5,34 @@ holds the pipeline's memory, and a restart replays the samples that came after i
 """
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any
 
 import numpy as np
 
 from cmkit.config import AssetConfig
-from cmkit.contracts.episode import AssetState
+from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.daemon.checkpoint import Checkpoint, Schedule
 from cmkit.daemon.gathering import LONGEST_WAIT
-from cmkit.daemon.ledger import Ledger, identity
+from cmkit.daemon.ledger import Ledger
+from cmkit.daemon.past import Past
 from cmkit.daemon.trainer import Trainer
 from cmkit.engine.align import estimate_period
-from cmkit.engine.episodes import Change
 from cmkit.engine.monitor import Monitor
 from cmkit.engine.results import Update
 from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.model_shelf import from_shelf
 from cmkit.secrets import describe
 from cmkit.store import AssetStatus
-from cmkit.times import to_ns
+from cmkit.times import spell_duration
 
 log = logging.getLogger(__name__)
 
 _TIMES_FOR_PERIOD = 32
+_MOST_GAPS = 20
 
 
 class Asset:
@@ -57,6 +58,7 @@ class Asset:
         self._training: Future[str] | None = None
         self.score: float | None = None
         self._replaying = False
+        self._past: Past | None = None
         self._schedule = Schedule()
 
     @property
@@ -64,6 +66,10 @@ class Asset:
         if self.monitor:
             return self.monitor.aligner.newest
         return max((int(times.max()) for times, _ in self._head), default=None)
+
+    @property
+    def judged_until(self) -> int | None:
+        return self._past.until if self._past else self.newest
 
     @property
     def floor(self) -> int | None:
@@ -88,6 +94,17 @@ class Asset:
         """Whether rows are being held back until its model is trained."""
         return self.monitor is not None and self.monitor.ready_to_train
 
+    @property
+    def starving(self) -> str:
+        """Why rows come and yet nothing is judged, if that is so."""
+        monitor = self.monitor
+        if not (monitor and monitor.model) or monitor.sighted or monitor.gaps_in_vain < _MOST_GAPS:
+            return ""
+        return (
+            f"its data has too many gaps: the model needs {monitor.model.shape.window} rows in a "
+            f"row, {spell_duration(monitor.period)} apart"
+        )
+
     # Starting
 
     def restore(self, given_file: str | None) -> bool:
@@ -101,6 +118,10 @@ class Asset:
         self.given_file = given_file
         self.signals = self.signals or saved.signals
         self._replaying = self._restore(saved)
+        until, state = saved.judged_until, self.monitor.state if self.monitor else "no-data"
+        if not self._replaying and saved.memory:
+            until = max(until or 0, saved.memory["last_time"])
+        self._past = Past(until, state=state) if until else None
         return given_file not in (None, saved.given_file)
 
     def replay(self) -> None:
@@ -111,9 +132,13 @@ class Asset:
                 self.position = position + len(block.times)
                 if self._replaying and block.tags == self.signals:
                     self._feed(block.times, block.values)
+                elif self._past:
+                    self._past.until = max(self._past.until, int(block.times.max()))
         finally:  # the position must be right even if the detector fails
             for position, block in stored:
                 self.position = position + len(block.times)
+        if self._past and self.monitor and self.monitor.last_time >= self._past.until:
+            self._past = None
         self._replaying = False
         self.checkpoint()
 
@@ -124,7 +149,10 @@ class Asset:
         if self.signals:
             self._start(period)
         if memory and not same:
-            log.warning("%s: its signals or period changed, so it starts afresh", self.name)
+            log.warning(
+                "%s: its signals or period changed, so it starts afresh; what is stored stays",
+                self.name,
+            )
         if memory and same and self.monitor:
             if saved.model_file:
                 self._use(saved.model_file)
@@ -153,14 +181,13 @@ class Asset:
                 raise CmkitError(self.note)
         self.checkpoint()
 
-    def reconcile(self, stored: Mapping[tuple[str, str, str, int], Any]) -> set[Any]:
-        """Store what the pipeline's open episodes hold and the store's do not. Returns them."""
+    def reconcile(self, stored: list[Episode]) -> None:
+        """Make the store's open episodes of this asset those of its pipeline."""
+        if self._past:
+            self._past.episodes = stored
+            return
         own = list(self.monitor.episodes.open.values()) if self.monitor else []
-        for episode in own:
-            if stored.get(identity(episode)) != episode:
-                known, at = identity(episode) in stored, self.newest or to_ns(episode.started_at)
-                self._ledger.record([Change("updated" if known else "raised", at, episode)])
-        return set(map(identity, own))
+        self._ledger.reconcile(stored, own, self.newest or time.time_ns())
 
     # Running
 
@@ -188,7 +215,7 @@ class Asset:
         self.failure, self.score, self._replaying, self._head = problem, None, False, []
         if self.monitor:
             self.dropped["detector"] += self.monitor.drop_backlog()
-            self._ledger.record(self.monitor.episodes.take_changes())
+            self._record(Update(changes=self.monitor.episodes.take_changes()))
         self.checkpoint()
 
     def _feed(self, times: Times, values: Floats) -> None:
@@ -208,6 +235,14 @@ class Asset:
         self._feed(times, values)
 
     def _record(self, update: Update) -> None:
+        if (past := self._past) and self.monitor:
+            past.note(update)
+            if self._replaying or self.monitor.last_time < past.until:
+                return
+            self._past = None
+            self._ledger.reconcile(past.episodes, past.left_open(self.monitor, update), past.until)
+            update = past.after(update, round(self.monitor.aligner.period))
+            self.checkpoint()
         if update.parts and len((verdicts := update.verdicts).times):
             self.score = verdicts.score[-1]
             if not self._replaying:
@@ -283,7 +318,9 @@ class Asset:
         if self._head or (monitor and monitor.backlog):
             return 0
         period, memory = (monitor.period, monitor.memory()) if monitor else (None, None)
-        packed = Checkpoint(self.signals, period, self.model_file, self.given_file, memory).packed()
+        until = self._past.until if self._past else None
+        files = self.model_file, self.given_file
+        packed = Checkpoint(self.signals, period, *files, memory, until).packed()
         self._ledger.batch.checkpoints[self.name] = self.position, packed
         self._schedule.done(self.position)
         return len(packed)

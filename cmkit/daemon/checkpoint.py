@@ -16,6 +16,8 @@ class Checkpoint(NamedTuple):
     given_file: str | None = None
     """The shelved copy of the config's `model`."""
     memory: dict[str, Any] | None = None
+    judged_until: int | None = None
+    """How far an earlier pipeline came, while this one has not caught up with it."""
 
     def packed(self) -> bytes:
         return pack({"format": FORMAT, **self._asdict()})

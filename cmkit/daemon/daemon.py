@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -11,7 +12,7 @@ from pathlib import Path
 from cmkit.config import Config, load_config
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.health import Health
-from cmkit.daemon.ledger import Ledger, identity
+from cmkit.daemon.ledger import Ledger
 from cmkit.daemon.line import Line
 from cmkit.daemon.outlet import Outlet
 from cmkit.daemon.system import HangGuard, keep_memory_low, notify_systemd, only_daemon_in
@@ -199,15 +200,14 @@ class Daemon:
 
     def _reconcile_episodes(self) -> None:
         """Make the store's open episodes those of the pipelines, and end the orphans."""
-        stored = {identity(episode): episode for episode in self._ledger.open_episodes()}
-        owned = {
-            key for asset in self._assets(self._lines.values()) for key in asset.reconcile(stored)
-        }
-        for key, episode in stored.items():
-            if key not in owned and not any(
-                line.watchman.adopt(episode) for line in self._lines.values()
-            ):
-                self._ledger.end(episode, time.time_ns())
+        stored = defaultdict(list)
+        for episode in self._ledger.open_episodes():
+            if not any(line.watchman.adopt(episode) for line in self._lines.values()):
+                stored[episode.asset].append(episode)
+        for asset in self._assets(self._lines.values()):
+            asset.reconcile(stored.pop(asset.name, []))
+        for orphans in stored.values():
+            self._ledger.reconcile(orphans, [], time.time_ns())
 
     def _stop_lines(self, lines: list[Line]) -> None:
         for line in lines:
@@ -223,6 +223,8 @@ class Daemon:
             time.sleep(0.02)
         for asset in self._assets(lines):
             asset.checkpoint()
+        for line in lines:
+            line.watchman.nothing_comes()
         self._report(everything=True)
         for line in lines:
             del self._lines[line.name]

@@ -51,6 +51,16 @@ class Ledger:
             [Change("cleared", at, episode.model_copy(update={"ended_at": to_datetime(at)}))]
         )
 
+    def reconcile(self, stored: Iterable[Episode], own: Iterable[Episode], at: int) -> None:
+        """Replace the open episodes `stored` by a pipeline's `own`."""
+        before, now = ({identity(e): e for e in episodes} for episodes in (stored, own))
+        for key, episode in before.items():
+            if key not in now:
+                self.end(episode, at)
+        for key, episode in now.items():
+            if before.get(key) != episode:
+                self.record([Change("updated" if key in before else "raised", at, episode)])
+
     def record(self, changes: Iterable[Change]) -> None:
         for change in changes:
             key = identity(change.episode)

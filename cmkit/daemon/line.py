@@ -18,7 +18,7 @@ from cmkit.daemon.watchman import HUNG_SECONDS, Watchman, stuck_for
 from cmkit.errors import suggestion
 from cmkit.secrets import describe
 from cmkit.store import AssetStatus
-from cmkit.times import SECOND, to_datetime
+from cmkit.times import SECOND, iso, to_datetime
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class Line:
         self._paused_until: dict[str, float] = {}
         self._stuck: list[Feed] = []
         self._units_known = 0
+        self._judged_before: dict[str, int | None] = {}
         self._tags_seen: set[tuple[str, ...]] = set()
 
     @property
@@ -65,8 +66,8 @@ class Line:
             return f"source {self.name}: {self.feed.error}"
         sent = {tag for tags in self._tags_seen for tag in tags}
         for name, asset in self.assets.items():
-            if asset.failure:
-                return f"{name}: {asset.failure}"
+            if problem := asset.failure or asset.starving:
+                return f"{name}: {problem}"
             if sent and (absent := [tag for tag in asset.tags if tag not in sent]):
                 return f"{name}: {self.name} has no tag {absent[0]!r}{suggestion(absent[0], sent)}"
         return ""
@@ -83,6 +84,7 @@ class Line:
             if asset.restore(given.get(name)):
                 trainer.install(name, given[name])
             self._guarded(asset, 10**6, asset.replay)
+            self._judged_before[name] = asset.judged_until
         self.offer_models(self._ledger.store.active_models())
         learning = [a for a in self.assets.values() if a.monitor and not a.monitor.model]
         self.context.history = max(
@@ -167,12 +169,19 @@ class Line:
         asset.take(times, values)
         if is_news:
             self.watchman.hear(asset.name, int(times[-1] - times[0]) / SECOND)
+        if problem := asset.starving:
+            asset.score = None
+            self.watchman.cannot_judge(asset.name, problem)
 
     def _finish(self) -> None:
         self.ended = True
         if self.feed.exhausted:
             for asset in self.assets.values():
                 self._guarded(asset, 10**6, asset.finish)
+                until = self._judged_before[asset.name]
+                if until and (asset.newest or 0) <= until:
+                    since = iso(to_datetime(until))
+                    log.info("%s: no row is newer than those judged, up to %s", asset.name, since)
             log.info("%s: the source has ended", self.name)
 
     def _guarded(self, asset: Asset, rows: int, work: Callable[..., None], *args: object) -> None:
@@ -188,7 +197,7 @@ class Line:
             self._paused_until[asset.name] = time.monotonic() + pause
             log.error("%s: %s", asset.name, describe(error), exc_info=True)
             asset.break_off(describe(error))
-            self.watchman.detector_failed(asset.name, describe(error))
+            self.watchman.cannot_judge(asset.name, describe(error))
         if asset.waiting:
             self._waiting[asset.name] = asset
         else:

@@ -89,7 +89,7 @@ class Watchman:
         for name in self._assets:
             self._go_blind(name)
 
-    def detector_failed(self, name: str, problem: str) -> None:
+    def cannot_judge(self, name: str, problem: str) -> None:
         self._go_blind(name)
         self._raise(self._books[name], "sensor", DETECTOR, f"is not watched: {problem}")
 

@@ -96,6 +96,44 @@ def test_a_file_run_again_adds_only_its_new_rows_and_equals_a_scan(tmp_path):
     assert [row[1] for row in whole.sql(SCORES)] == pytest.approx(scanned.verdicts.score, rel=1e-5)
 
 
+FILE = """
+sources.file = { type = "csv", path = "pump.csv" }
+[assets.pump]
+source = "file"
+learn = "1500s"
+"""
+
+
+@pytest.mark.parametrize("change", ["signals", "damaged model"])
+def test_starting_afresh_doubles_nothing_and_leaves_a_fault_open(tmp_path, change):
+    box, values = Box(tmp_path, FILE), plant(3500)
+    values[2000:2200, 0] += 15
+    values[2900:3200, 0] += 15
+    frame(values[:3000]).to_csv(tmp_path / "pump.csv")
+    cmkit("run", box.config)
+    faults, scores = box.sql(FAULTS), box.sql(SCORES)
+    assert box.sql("SELECT state FROM coverage WHERE ended_at IS NULL") == [("no-data",)]
+    if change == "signals":
+        box.write(FILE + 'signals = { flow = "flow", current = "current" }')
+    else:
+        (model,) = tmp_path.glob("state/models/*")
+        model.write_bytes(model.read_bytes()[:999])
+    frame(values).to_csv(tmp_path / "pump.csv")
+    cmkit("run", box.config)
+    first, second = box.sql(FAULTS)
+    assert first == faults[0] and second[:3] == faults[1][:3]
+    assert second[3] > "2023-11-14T23:06:40"
+    assert box.sql(SCORES)[:-500] == scores
+
+
+def test_data_with_too_many_gaps_for_the_model_is_said_to_be_unwatched(tmp_path):
+    box = Box(tmp_path, FILE.replace('learn = "1500s"', 'model = "pump.cmk"'))
+    api.save_model(api.train(frame(plant(1000))), tmp_path / "pump.cmk")
+    frame(plant(1000))[::10].to_csv(tmp_path / "pump.csv")
+    assert "too many gaps" in cmkit("run", box.config, code=1).stderr
+    assert box.sql("SELECT kind, ended_at FROM fault_history") == [("sensor", None)]
+
+
 def test_a_sink_that_was_out_gets_everything_in_order_and_delays_no_other(tmp_path):
     box = queued(tmp_path)
     box.write('sinks.other = { type = "lines", switch = "other" }' + QUEUED)
