@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cmkit.contracts.episode import AssetState, Episode
-from cmkit.contracts.source import Block
+from cmkit.contracts.source import Block, Times
 from cmkit.engine import training
 from cmkit.engine.model import Model
 from cmkit.engine.monitor import Monitor
@@ -19,13 +18,15 @@ from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.settings import Settings
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, frame_table, open_table
-from cmkit.replay import Progress, Replay, no_progress, teach_from, train_on
+from cmkit.model_file import load_model
+from cmkit.replay import Learn, Progress, Replay, no_progress, teach_from, train_on
 from cmkit.validation import validate
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Data: TypeAlias = "pd.DataFrame | Table | str | PathLike[str]"
+Data: TypeAlias = "pd.DataFrame | pd.Series[Any] | Table | str | PathLike[str]"
+Trained: TypeAlias = Model | str | PathLike[str]
 DEFAULT_LEARN = "30%"
 
 
@@ -105,13 +106,15 @@ def train(
     return train_on(tables(healthy), checked, known, progress)
 
 
-def teach(model: Model, mode: str, *recordings: Data, reading: ReadOptions | None = None) -> Model:
+def teach(
+    model: Trained, mode: str, *recordings: Data, reading: ReadOptions | None = None
+) -> Model:
     """A copy of `model` that also knows the fault `mode`, from recordings of it."""
-    return teach_from(model, mode, (_open(data, reading) for data in recordings))[0]
+    return teach_from(model_of(model), mode, (_open(data, reading) for data in recordings))[0]
 
 
 def score(
-    model: Model,
+    model: Trained,
     data: Data,
     *,
     name: str | None = None,
@@ -119,15 +122,16 @@ def score(
     **settings: Any,
 ) -> Result:
     """Judge one recording with a model."""
+    model, checked = model_of(model), validate(Settings, settings).for_trained()
     found, table = _open(data, reading)
     with blamed_on(found):
-        replay = Replay.scoring(name or found, table, model, validate(Settings, settings))
+        replay = Replay.scoring(name or found, table, model, checked)
         return Result.of(replay, replay)
 
 
 def scan(
     data: Data,
-    learn: int | str | datetime = DEFAULT_LEARN,
+    learn: Learn = DEFAULT_LEARN,
     *,
     name: str | None = None,
     reading: ReadOptions | None = None,
@@ -147,36 +151,65 @@ def scan(
 class Stream:
     """Judges samples as they come, exactly as the daemon would."""
 
-    def __init__(self, model: Model, name: str = "asset", **settings: Any) -> None:
-        self._monitor = Monitor.of(model, name, model.signals, validate(Settings, settings))
+    def __init__(self, model: Trained, name: str = "asset", **settings: Any) -> None:
+        model, checked = model_of(model), validate(Settings, settings).for_trained()
+        self._monitor = Monitor.of(model, name, model.signals, checked)
 
     @property
     def state(self) -> AssetState:
         return self._monitor.state
 
     def push(self, times: ArrayLike, values: ArrayLike) -> Update:
-        """times (n,): datetime64, or nanoseconds since 1970 UTC. values (n, q), in the order of
-        `model.signals`, with NaN where one is missing. One time and one row work too."""
-        times, values = np.array(times, ndmin=1), np.array(values, np.float64, ndmin=2)
-        if times.dtype.kind not in "iM":
-            raise CmkitError("times must be datetime64 or whole nanoseconds since 1970")
-        if times.dtype.kind == "M":
-            times = times.astype("M8[ns]")
+        """times (n,): datetimes, or nanoseconds since 1970 UTC. values (n, q), with NaN where one
+        is missing: a DataFrame, or in the order of `model.signals`. One time and row work too."""
+        try:
+            if hasattr(values, "keys"):
+                values = np.transpose([values[name] for name in self._monitor.signals])  # type: ignore[index]
+            times, values = _nanoseconds(times), np.array(values, np.float64, ndmin=2)
+        except KeyError as error:
+            raise CmkitError(f"the signal {error} is missing") from None
+        except (TypeError, ValueError) as error:
+            raise CmkitError(f"push takes times and numbers: {error}") from None
         if values.shape != (len(times), len(self._monitor.signals)):
             raise CmkitError(
                 f"{len(times)} times and {len(self._monitor.signals)} signals do not go with "
                 f"values of shape {values.shape}"
             )
-        return self._monitor.push(times.astype(np.int64, copy=False), values)
+        return self._monitor.push(times, values)
 
     def flush(self) -> Update:
         """Stop waiting for late samples."""
         return self._monitor.flush()
 
 
-def _open(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
+def model_of(model: Trained) -> Model:
+    return model if isinstance(model, Model) else load_model(Path(model))
+
+
+def table_of(data: Data, reading: ReadOptions | None) -> Table:
     if isinstance(data, Table):
-        return "data", data
+        return data
     if isinstance(data, str | PathLike):
-        return str(data), open_table(Path(data), reading)
-    return "data", frame_table(data, reading)
+        return open_table(Path(data), reading)
+    import pandas as pd
+
+    if not isinstance(data, pd.DataFrame | pd.Series):
+        raise CmkitError(f"data must be a DataFrame or a file's path, not {type(data).__name__}")
+    return frame_table(pd.DataFrame(data), reading)
+
+
+def _open(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
+    return str(data) if isinstance(data, str | PathLike) else "data", table_of(data, reading)
+
+
+def _nanoseconds(given: ArrayLike) -> Times:
+    times = np.array(given, ndmin=1)
+    if times.dtype.kind == "i":
+        return times.astype(np.int64, copy=False)
+    if times.dtype.kind == "O":
+        import pandas as pd
+
+        times = pd.to_datetime(times, utc=True).tz_localize(None).to_numpy()
+    if times.dtype.kind != "M" or np.isnat(times).any():
+        raise ValueError("each time must be a datetime or whole nanoseconds since 1970")
+    return times.astype("M8[ns]").view(np.int64)

@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
 
@@ -27,7 +27,7 @@ _HEADER = "model.json"
 def save_model(model: Model | bytes, path: str | Path) -> None:
     """Replaces `path` in one step, so that a crash leaves the old file or the new one."""
     path = Path(path)
-    draft = path.with_name(f".{path.name}.{token_hex(4)}")
+    draft = path.parent / f".{path.name}.{token_hex(4)}"
     try:
         with draft.open("wb") as file:
             file.write(model if isinstance(model, bytes) else pack_model(model))
@@ -37,7 +37,8 @@ def save_model(model: Model | bytes, path: str | Path) -> None:
     except OSError as error:
         raise CmkitError(f"cannot write the model {path}: {error.strerror}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def load_model(path: str | Path, *, lean: bool = False) -> Model:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # the reader takes 50 MB, which a daemon on live data should 
 
 Progress = Callable[[float], None]
 Recordings = Iterable[tuple[str, "Table"]]
+Learn = int | str | datetime | timedelta
 FOREVER = 3e9
 """Seconds of learning that never end by themselves."""
 _HEAD_ROWS = 32768
@@ -66,9 +67,7 @@ class Replay:
         return cls(name, table, Monitor.of(model, name, signals, settings, table.units))
 
     @classmethod
-    def scanning(
-        cls, name: str, table: Table, learn: int | str | datetime, settings: Settings
-    ) -> Replay:
+    def scanning(cls, name: str, table: Table, learn: Learn, settings: Settings) -> Replay:
         rows, seconds = _learning_span(table, learn)
         period = settings.period or _period(table, table.signals, rows, seconds)
         settings = settings.model_copy(update={"learn": seconds or FOREVER})
@@ -208,8 +207,10 @@ def _period(
     )
 
 
-def _learning_span(table: Table, learn: int | str | datetime) -> tuple[int | None, float | None]:
+def _learning_span(table: Table, learn: Learn) -> tuple[int | None, float | None]:
     """-> the file's rows, or else the seconds of running time, to learn from."""
+    if isinstance(learn, timedelta):
+        return None, max(learn.total_seconds(), 1e-9)
     text = learn.isoformat() if isinstance(learn, datetime) else str(learn).strip()
     total = table.count_rows()
     if text.isdecimal():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -221,12 +222,20 @@ def _summarise(result: Result) -> None:
 
 def _protect(inputs: Sequence[str], *outputs: Path | None) -> None:
     """Fail before the work, not after it, and never write over the data."""
-    sources = {Path(name).resolve() for name in inputs}
+
+    def identity(path: Path) -> object:
+        """The same for links, and for another spelling on a disk that ignores case."""
+        return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+
+    taken = {identity(Path(name)): "one of the input files" for name in inputs}
     for output in filter(None, outputs):
-        if output.resolve() in sources:
-            raise CmkitError(f"{output} is one of the input files; choose another name to write to")
+        if reason := "a folder" if output.is_dir() else taken.get(identity(output)):
+            raise CmkitError(f"{output} is {reason}; choose another name to write to")
         if not output.parent.is_dir():
             raise CmkitError(f"cannot write {output}: the folder {output.parent} does not exist")
+        if not os.access(output if output.exists() else output.parent, os.W_OK):
+            raise CmkitError(f"cannot write {output}: permission denied")
+        taken[identity(output)] = "named for two outputs"
 
 
 def _raise_all(failures: Sequence[CmkitError]) -> None:

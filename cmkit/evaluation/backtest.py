@@ -3,26 +3,24 @@
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cmkit.api import DEFAULT_LEARN
+from cmkit.api import DEFAULT_LEARN, model_of, table_of
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Times
 from cmkit.engine.model import Model
-from cmkit.engine.settings import Learning, Settings
+from cmkit.engine.settings import Settings
 from cmkit.engine.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.evaluation import baselines
 from cmkit.evaluation.grading import Conduct, Exam, Grade
 from cmkit.evaluation.truth import Fault, labelled_spans, spans
-from cmkit.files import ReadOptions, Table, frame_table, open_table
+from cmkit.files import ReadOptions, Table
 from cmkit.jobs import run_jobs
-from cmkit.model_file import load_model
-from cmkit.replay import Progress, Replay, no_progress
+from cmkit.replay import Learn, Progress, Replay, no_progress
 from cmkit.times import SECOND, parse_duration
 from cmkit.validation import validate
 
@@ -37,7 +35,7 @@ class Recording:
     data: "str | PathLike[str] | pd.DataFrame"
     faults: str | Sequence[Fault] = ()
     """The name of a label column, which no detector sees, or each fault's first and last time."""
-    learn: int | str | datetime = DEFAULT_LEARN
+    learn: Learn = DEFAULT_LEARN
     """The healthy start, as in `scan`. A trained model judges that part too."""
     name: str = ""
 
@@ -115,11 +113,10 @@ def _entrant(name: str, keys: dict[str, Any]) -> _Entrant:
     settings = validate(Settings, keys)
     if model is None:
         with_plugins(settings.learning)
-    elif fixed := keys.keys() & Learning.model_fields.keys() - {"sensitivity", "running"}:
-        raise CmkitError(f"{name}: training has already decided {', '.join(sorted(fixed))}")
-    elif not isinstance(model, Model):
-        model = Path(model).absolute()
-    return _Entrant(name, settings, model)
+        return _Entrant(name, settings, None)
+    with blamed_on(name):
+        model = model if isinstance(model, Model) else Path(model).absolute()
+        return _Entrant(name, settings.for_trained(), model)
 
 
 def _portable(recording: Recording, number: int) -> Recording:
@@ -176,17 +173,14 @@ class _Trial:
         return Evaluation(runs, [f"{name}: {note}" for note in notes])
 
     def _open(self, ignore: tuple[str, ...]) -> Table:
-        data, reading = self.recording.data, self.reading.model_copy(update={"ignore": ignore})
-        if isinstance(data, str | PathLike):
-            return open_table(Path(data), reading)
-        return frame_table(data, reading)
+        return table_of(self.recording.data, self.reading.model_copy(update={"ignore": ignore}))
 
     def _replay(self, table: Table) -> Replay:
         name, (_, settings, model) = self.recording.name, self.entrant
         if model is None:
             replay = Replay.scanning(name, table, self.recording.learn, settings)
         else:
-            model = model if isinstance(model, Model) else load_model(model)
+            model = model_of(model)
             if self.recording.faults in model.signals:
                 raise CmkitError(
                     f"the model learned the label {self.recording.faults!r} as a signal; "

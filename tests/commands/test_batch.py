@@ -17,9 +17,26 @@ def folder(tmp_path_factory):
     faulty = plant(1500, seed=2)
     faulty[900:1100, 0] -= 15
     frame(plant(1200)).to_csv(folder / "healthy.csv")
+    (folder / "link.csv").hardlink_to(folder / "healthy.csv")
     frame(faulty).assign(label=0).to_csv(folder / "faulty.csv")
     cmkit("train", "healthy.csv", "-o", "pump.cmk", cwd=folder)
     return folder
+
+
+def test_the_api_takes_pandas_objects_as_they_are(folder):
+    data, model = frame(plant(300, seed=5)), folder / "pump.cmk"
+    expected = api.score(model, data).verdicts.score
+    stream = api.Stream(model)
+    block = stream.push(data.index[:-1].tz_convert("Asia/Tokyo"), data.iloc[:-1, ::-1])
+    row = stream.push(data.index[-1], data.iloc[-1, ::-1])
+    assert [*block.verdicts.score, *row.verdicts.score] == pytest.approx(expected, rel=1e-5)
+    assert api.scan(data["flow"], pd.Timedelta("200s")).model.about.learned_rows == 200
+    with pytest.raises(api.CmkitError, match="'flow' is missing"):
+        stream.push(data.index, data.drop(columns="flow"))
+    with pytest.raises(api.CmkitError, match="already decided window"):
+        api.score(model, data, window=5)
+    with pytest.raises(api.CmkitError, match="not ndarray"):
+        api.scan(data.to_numpy())
 
 
 def table(text):
@@ -88,6 +105,10 @@ def test_higher_sensitivity_lowers_the_limit_of_a_stored_model(folder):
         ("scan healthy.csv --window 0", "window"),
         ("scan healthy.csv --detector pcaa", "did you mean 'pca'"),
         ("scan healthy.csv --scores healthy.csv", "one of the input files"),
+        ("scan healthy.csv --scores link.csv", "one of the input files"),
+        ("scan healthy.csv --scores out --report out", "two outputs"),
+        ("train healthy.csv -o .", "is a folder"),
+        ("train healthy.csv -o x.cmk --running flow>99", "runs (flow above 99)"),
         ("train healthy.csv -o absent/pump.cmk", "does not exist"),
         ("score healthy.csv faulty.csv", "not a cmkit model"),
         ("score pump.cmk faulty.csv --ignore flow", "the signal 'flow' is missing"),
