@@ -167,6 +167,7 @@ class Asset:
             period = config.period or about.period
             config = config.model_copy(update={"running": config.running or about.learning.running})
         else:
+            # Even the default counts as set, so that taking the key out restores it.
             config = config.model_copy(update={"sensitivity": config.sensitivity})
         if period:
             self.monitor = Monitor(self.name, self.signals, period, config)

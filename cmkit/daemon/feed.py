@@ -31,8 +31,7 @@ class Feed:
         self.up_since: float | None = None
         self.busy_since: float | None = None
         """When the call into the plugin began that has not returned yet."""
-        self.held_back_at = -np.inf
-        """When the source last had to wait for the pipeline."""
+        self._held_back_at = -np.inf
         self.finished = False
         self.exhausted = False
         """Whether it finished because the source had no more."""
@@ -57,6 +56,11 @@ class Feed:
     @property
     def stopping(self) -> bool:
         return self._stopping.is_set()
+
+    @property
+    def behind(self) -> bool:
+        """Whether a live source has lately had to wait for the pipeline."""
+        return self.source.live and time.monotonic() - self._held_back_at < 10
 
     def stop(self) -> None:
         self._stopping.set()
@@ -134,7 +138,9 @@ class Feed:
             if urgent or self._queued > MOST_QUEUED / 4:
                 self._wake()
             while self._queued > MOST_QUEUED and not self._stopping.is_set():
-                self.held_back_at = time.monotonic()
+                if self.source.live and not self.behind:
+                    log.warning("%s: over capacity, so it has to wait", self.source.context.name)
+                self._held_back_at = time.monotonic()
                 self._room.wait(1)
 
     def _confirm(self) -> None:

@@ -41,8 +41,7 @@ class Health:
             for asset in line.assets.values():
                 if asset.dropped:
                     rejected.update(asset.dropped)
-            live = line.feed.source.live
-            behind = live and time.monotonic() - line.feed.held_back_at < 10
+            behind = line.feed.behind
             health.sources[line.name] = {"up": not problem, "behind": behind, "rejected": rejected}
             health.problems += [f"source {line.name}: {problem}"] if problem else []
             if behind:

@@ -125,7 +125,8 @@ class Aligner(Remembers):
         newest = np.maximum.accumulate(np.concatenate([[self.newest], times]))
         self.newest = int(newest[-1])
         # After a long gap the grid starts afresh, in phase with the new samples.
-        jumps = np.flatnonzero(np.diff(newest) > (self.patience + MAX_MISSED + 2) * self.period)
+        longest = (self.patience + MAX_MISSED + 2) * self.period
+        jumps = np.flatnonzero(newest[1:] - newest[:-1] > longest)
         settled: list[Rows] = []
         for start, stop in zip([0, *jumps], [*jumps, len(times)], strict=True):
             if start == stop:
@@ -167,21 +168,31 @@ class Aligner(Remembers):
         missing = np.isnan(values)
         before_cells, before_values = self.good_cells, self.last_good
         self._note_good(cells, values)
-        for signal in np.flatnonzero(missing.any(axis=0)):
+        if (absent := missing.all(axis=0)).any():
+            valid = cells[:, None] - before_cells[2] <= self._life(before_cells, slice(None))
+            values = np.where(absent & valid, before_values, values)
+            self.good_cells = np.where(absent, before_cells, self.good_cells)
+            self.last_good = np.where(absent, before_values, self.last_good)
+        for signal in np.flatnonzero(missing.any(axis=0) & ~absent):
             good = ~missing[:, signal]
             at = np.concatenate([before_cells[:, signal], cells[good]])
             known = np.concatenate([before_values[signal : signal + 1], values[good, signal]])
-            steps = np.diff(at)
-            life = 3.0 * np.minimum(steps[1:], steps[:-1])
-            life = life.clip(self.least_hold[signal], self.most_hold[signal])
             latest = np.cumsum(good)
-            valid = cells - at[2:][latest] <= life[latest]
+            valid = cells - at[2:][latest] <= self._life(at, int(signal))[latest]
             values[:, signal] = np.where(valid, known[latest], np.nan)
             self.good_cells[:, signal], self.last_good[signal] = at[-3:], known[-1]
         return values
 
+    def _life(self, at: Counts, signals: int | slice) -> Floats:
+        """at (k, ...): cells with values -> (k - 2, ...): how long each of the later ones holds."""
+        steps = at[1:] - at[:-1]
+        life = np.maximum(3.0 * np.minimum(steps[1:], steps[:-1]), self.least_hold[signals])
+        return np.asarray(np.minimum(life, self.most_hold[signals]))
+
     def _bridge(self, cells: Counts, times: Times, values: Floats) -> list[Rows]:
         """Interpolate over a few missed rows, and split at real gaps."""
+        if cells[-1] - self.last_cell == len(cells):
+            return [Rows(times, values)]
         steps = np.diff(cells, prepend=self.last_cell)
         gaps = steps > MAX_MISSED + 1
         steps[gaps] = 1

@@ -47,7 +47,8 @@ def test_a_lost_source_is_one_episode_that_harms_no_other_and_heals(tmp_path, tr
         box.until("SELECT 1 FROM fault_history WHERE ended_at IS NOT NULL")
         all_are(box, "learning", 2)
         assert box.sql(FAULTS) == [("w", "connection", 1), ("c", "machine", 0)]
-        assert box.sql(
+        # A short gap is certain only once `lateness` has passed.
+        assert box.until(
             "SELECT 1 FROM coverage WHERE asset = 'a' AND state = 'no-data' AND duration_s > 2"
         )
 

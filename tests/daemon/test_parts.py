@@ -33,10 +33,12 @@ def test_a_bad_reading_has_no_value_and_junk_from_a_plugin_is_an_error():
         sort_out([block("ab", [1], [[1]])])
 
 
-def test_a_source_that_outruns_the_pipeline_is_held_back_and_loses_nothing():
+def test_a_source_that_outruns_the_pipeline_is_held_back_and_loses_nothing(caplog):
     feed = Feed(Registry.installed().create("source", "simulator"), lambda: None)
+    feed.source.live = True
     feed.thread.start()
-    wait_for(lambda: feed.held_back_at > 0)
+    wait_for(lambda: feed.behind)
+    assert "over capacity" in caplog.text
     first, _ = feed.take()
     assert sum(block.values.size for block in first) < 1.2 * MOST_QUEUED
     later = wait_for(lambda: feed.take()[0])
