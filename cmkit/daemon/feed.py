@@ -6,6 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
 
@@ -176,6 +177,8 @@ def sort_out(
             if len(times):
                 blocks.append(Block(tuple(item.tags), times, values))
         elif isinstance(item, Reading):
+            if not isinstance(item.time, datetime):
+                raise TypeError("a Reading is (tag, time, value), and its time is a datetime")
             readings[item.tag].append(item)
         elif isinstance(item, Receipt):
             receipts.append(item)

@@ -40,7 +40,7 @@ class Alarm(Remembers):
         self.by_score, self.by_limit = Latch(1), Latch(len(layout.signals))
         self.blamed = 0
         """The signal most to blame in the latest abnormal window."""
-        self.run_down = RunDown(Gate(settings.running, layout.signals))
+        self.run_down = RunDown(Gate(settings.running, layout.signals), period)
         self.naming = Naming()
         self.announced: list[str] = []
         bounds = np.nan_to_num([layout.low, layout.high], posinf=0, neginf=0)

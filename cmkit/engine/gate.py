@@ -54,9 +54,11 @@ class RunDown(Remembers):
 
     remembered = ("recent", "lasted")
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, gate: Gate, period: float) -> None:
         self.gate = gate
         self.seconds = max(gate.settle / SECOND, 120.0)
+        # Two rows of the slowest run-down. A smaller dip is noise, and must delay no alarm.
+        self._least_drop = min(2 * period / self.seconds, 0.1)
         self.recent = np.full(_LATELY, np.nan)
         self.lasted = 0
         """For how many rows it has been heading for a stop."""
@@ -69,6 +71,7 @@ class RunDown(Remembers):
         level = values[:, gate.column]
         margin = np.concatenate([self.recent, np.minimum(level - gate.above, gate.below - level)])
         self.recent = margin[-_LATELY:].copy()
-        heading: Flags = margin[_LATELY:] < margin[:-_LATELY]
-        self.lasted = self.lasted + len(heading) if heading.all() else int(heading[::-1].argmin())
+        nearer = margin[_LATELY:] < margin[:-_LATELY]
+        self.lasted = self.lasted + len(nearer) if nearer.all() else int(nearer[::-1].argmin())
+        heading: Flags = margin[_LATELY:] < (1 - self._least_drop) * margin[:-_LATELY]
         return heading

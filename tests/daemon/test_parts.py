@@ -29,6 +29,8 @@ def test_a_bad_reading_has_no_value_and_junk_from_a_plugin_is_an_error():
     np.testing.assert_equal(values, [[np.nan], [1]])
     with pytest.raises(TypeError, match="not dict"):
         sort_out([{"a": 1}])
+    with pytest.raises(TypeError, match="its time is a datetime"):
+        sort_out([Reading("a", 1.5, now())])
     with pytest.raises(TypeError, match="a Block needs"):
         sort_out([block("ab", [1], [[1]])])
 

@@ -150,6 +150,14 @@ def test_running_down_to_a_stop_raises_nothing_but_a_drop_that_stays_does(model,
     assert kind == "machine" and start < 300 + seconds + 40
 
 
+def test_a_slight_dip_of_the_gates_signal_delays_no_alarm():
+    values = plant(1800)
+    values[:, CURRENT] = 20.1 - np.arange(1800) % 200 / 1000
+    values[1500:, FLOW] += 30
+    ((_, _, start, _),) = Play(learn=1000, running=GATE).push(values).log
+    assert 1500 <= start < 1510
+
+
 def test_neither_a_stop_nor_missing_data_clears_a_fault(model):
     values = plant(1500)
     values[200:, FLOW] += 20
