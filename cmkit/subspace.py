@@ -29,12 +29,6 @@ def hankel(series: Floats, depth: int) -> Floats:
     return columns[..., ::signals, :].mT
 
 
-def hankel_covariance(series: Floats, depth: int) -> Floats:
-    """(..., T, q) -> (..., qL, qL): the mean outer product of the columns, not centred."""
-    covariance: Floats = _outer(series, depth) / (series.shape[-2] - depth + 1)
-    return covariance
-
-
 def sample_windows(runs: Sequence[Floats], length: int, most: int, seed: int) -> Floats:
     """Runs (n, q) -> (m, length, q): every window in time order, or `most` drawn at random."""
     ends = np.cumsum([len(run) for run in runs])

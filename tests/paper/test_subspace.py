@@ -16,12 +16,12 @@ def test_hankel_is_a_view_of_stacked_rows():
         assert np.array_equal(matrix[1, :, column], series[1, column : column + 4].ravel())
 
 
-def test_covariance_and_spectrum_match_the_singular_values():
+def test_spectrum_matches_the_singular_values():
     series = np.asfortranarray(np.random.default_rng(0).normal(size=(40, 3)))
     columns = np.array([series[start : start + 5].ravel() for start in range(36)])
-    covariance = subspace.hankel_covariance(series, 5)
+    assert np.array_equal(subspace.hankel(series, 5), columns.T)
+    covariance = columns.T @ columns / 36
     variances, directions = subspace.spectrum(covariance)
-    assert np.allclose(covariance, columns.T @ columns / 36)
     assert np.allclose(variances, scipy.linalg.svdvals(columns) ** 2 / 36)
     assert np.allclose(directions * variances @ directions.T, covariance)
 
