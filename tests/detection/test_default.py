@@ -243,3 +243,18 @@ def test_a_fan_on_a_changing_duty_is_quiet_for_a_month_and_its_wear_is_found(ran
     episodes = scan(values, 7 * day)
     assert {episode.top_signal for episode in episodes} == {"s4"}
     assert second(episodes[-1].started_at) < 22 * day and episodes[-1].ended_at is None
+
+
+@pytest.mark.parametrize("faulty", range(4))
+@pytest.mark.parametrize("gain", [0.8, 1.2])
+def test_on_a_changing_duty_the_signal_that_broke_the_relations_is_blamed(random, faulty, gain):
+    values = fan(random, [*random.uniform(0.5, 1, 50), *[0.75] * 5], 180)
+    values[9300:9600, faulty] *= gain
+    assert blamed(scan(values, 9000), 9300, 9600) == faulty
+
+
+def test_learned_stops_do_not_hide_a_doubled_level(random):
+    running = np.arange(9000) % 1500 < 1300
+    values = (2.3 * running + 0.05 * random.normal(size=9000))[:, None]
+    values[7800:8200] *= 2
+    assert blamed(scan(values, 6000), 7800, 8200) == 0

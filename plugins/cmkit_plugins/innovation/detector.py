@@ -1,6 +1,7 @@
 """The default detector: each signal's level and noise, alone and against the other signals."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cmkit import Detector, Floats, Healthy, Scores, Shape, State, Windows
 
@@ -16,11 +17,12 @@ from .parts import (
     lasting_level,
     lasting_spread,
 )
-from .points import CURVATURE, curvature, way_from
+from .points import CURVATURE, curvature, shared_way, way_from
 from .tolerance import LEEWAY, MARGIN
 
 WAVEFORM_PERIOD = 1e-3
 WAVEFORM_WINDOW = 2048
+_RELATION_LEVELS = np.s_[1:6:4]
 
 
 class InnovationDetector(Detector):
@@ -52,8 +54,18 @@ class InnovationDetector(Detector):
         self._use(*learn(healthy, self.shape))
 
     def score(self, windows: Windows) -> Scores:
-        blame = np.maximum(self.views(windows).max(axis=0), 0) ** 2
-        return Scores(blame.max(axis=0), blame.T)
+        views = self.views(windows)
+        blame = np.maximum(views.max(axis=0), 0) ** 2
+        score = blame.max(axis=0)
+        if score.max() > self.hysteresis:
+            # One faulty signal breaks the relations of several, and not always its own the most.
+            worst = views[_RELATION_LEVELS].max(axis=(0, 1))
+            if len(broken := np.flatnonzero(worst > np.sqrt(self.hysteresis))):
+                views[_RELATION_LEVELS, :, broken] = worst[broken] * self._suspicion(
+                    windows, broken
+                )
+                blame = np.maximum(views.max(axis=0), 0) ** 2
+        return Scores(score, blame.T)
 
     def views(self, windows: Windows) -> Floats:
         """(9, q, m): each deviation as a share of its tolerance.
@@ -76,6 +88,22 @@ class InnovationDetector(Detector):
         # A move to a level that was seen in learning is no fault, however sudden.
         np.minimum(views[INNOVATION], newest[VALUE] / self._well_beyond, out=views[INNOVATION])
         return views
+
+    def _suspicion(self, windows: Windows, chosen: NDArray[np.intp]) -> Floats:
+        """(q, chosen), 1 for the likeliest cause of a broken relation: its own is far out, in its
+        healthy deviations, and it alone has left the nearest operating point."""
+        normal, parts = self._normal, self._parts
+        first, last = windows.length + windows.stride * chosen[[0, -1]]
+        newest = windows.series[first + 1 - parts.rows - self.shape.depth : last]
+        levels = parts.every(self._channels(newest), windows.stride)[LEVEL]
+        levels = levels[..., chosen - chosen[0]] - normal.centre[LEVEL]
+        usual = np.hypot(np.exp(normal.centre[SPREAD, RELATION]), normal.scatter[RELATION])
+        way = way_from(normal.points, levels[VALUE])
+        astray = way / (np.maximum(normal.radius, shared_way(way)[:, None]) + 0.01)
+        suspicion: Floats = np.abs(levels[RELATION]) / usual * np.maximum(astray.T, 1) + 1e-12
+        suspicion[normal.context] = 0
+        suspicion /= suspicion.max(axis=0)
+        return suspicion
 
     def _features(self, windows: Windows) -> Floats:
         """(2, 4, q, parts, m)"""
@@ -117,9 +145,7 @@ class InnovationDetector(Detector):
             furthest = way[:, normal.context].max(axis=1)
             excuse = curvature(furthest) + CURVATURE * np.maximum(furthest - 1, 0)
             _shrink(levels[VALUE], excuse)
-        # It takes two signals to make another operating point; one alone is a fault.
-        way.sort()
-        excuse = np.maximum(excuse, curvature(way[:, -min(2, way.shape[1])]))
+        excuse = np.maximum(excuse, curvature(shared_way(way)))
         beyond = np.maximum(np.abs(levels[VALUE]) - self._reach, 0)
         _shrink(levels[RELATION], excuse + normal.gains @ beyond + np.minimum(beyond, normal.drift))
 

@@ -34,6 +34,11 @@ def way_from(points: Floats, levels: Floats) -> Floats:
     return way
 
 
+def shared_way(way: Floats) -> Floats:
+    """(m, q) -> (m,). Another operating point moves two signals; one alone is a fault."""
+    return np.sort(way)[:, -min(2, way.shape[1])]
+
+
 def curvature(way: Floats) -> Floats:
     """How wrong a linear relation may be so far from the nearest point."""
     way = np.minimum(np.maximum(way, 0), 1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from cmkit import Floats
 
+from .channels import VALUE
 from .parts import LEVEL, SPREAD, SPREAD_PARTS, Parts, lasting_level, lasting_spread
 
 QUARTER = 91 * 86400.0
@@ -41,7 +42,11 @@ def habits(features: Floats, clean: Floats, parts: Parts, hop: int, period: floa
     tamed = tame(clean, 0.02)
     centre = tamed.mean(axis=-1, keepdims=True)
     scatter = 1.04 * tamed.std(axis=-1) + 1e-9  # taming takes 4% from a normal sample
-    features, tamed = features - centre, tamed - centre
+    middle = (tamed[LEVEL, VALUE].min(axis=-1) + tamed[LEVEL, VALUE].max(axis=-1)) / 2
+    tamed = tamed - centre
+    # Tolerances reach equally far both ways, so a mean near one end would leave that end blind.
+    centre[LEVEL, VALUE, :, 0] = middle
+    features = features - centre
 
     blocks = np.array_split(features, min(BLOCKS, count), axis=-1)
     reach = np.array([[block.max(axis=-1), -block.min(axis=-1)] for block in blocks])
