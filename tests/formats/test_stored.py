@@ -1,0 +1,91 @@
+"""What a release has stored must open in every later one.
+
+`PYTHONPATH=tests python tests/formats/test_stored.py 2.zip` adds what today's code stores.
+"""
+
+import json
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+import cmkit as api
+from support.common import cmkit
+from support.pipeline import frame, plant
+
+HERE = Path(__file__).parent
+MODELS = {
+    "innovation": {},
+    "pca": {"detector": "pca"},
+    "pca-mahalanobis": {"detector": "pca", "scorer": "mahalanobis"},
+    "lstm-spa": {"detector": "lstm-ae", "scorer": "spa"},
+    "nearest": {"detector": "nearest"},
+    "adapting": {"adapt": True},
+}
+VIEWS = ("fault_history", "fault_signals", "fault_actions", "score_history", "model_history")
+CONFIG = """
+box = "stored"
+retention = { raw = "30000d", scores = "30000d" }
+sources.file = { type = "csv", path = "pump.csv" }
+assets.pump = { source = "file", period = "1s", learn = "400s" }
+"""
+
+
+@pytest.fixture(params=sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
+def stored(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    return tmp_path
+
+
+def select(folder, view, columns="*"):
+    with closing(sqlite3.connect(folder / "state/cmkit.db")) as db:
+        db.row_factory = sqlite3.Row
+        return [dict(row) for row in db.execute(f"SELECT {columns} FROM {view} ORDER BY 1, 2")]
+
+
+def verdicts(folder, name):
+    found = api.score(api.load_model(folder / f"{name}.cmk"), folder / "longer.csv").scores[::10]
+    return [found["score"].tolist(), found["mode"].tolist()]
+
+
+def test_models_give_the_same_scores_and_names(stored):
+    for name, (scores, modes) in json.loads((stored / "verdicts.json").read_text()).items():
+        assert verdicts(stored, name) == [pytest.approx(scores, rel=1e-3, abs=1e-5), modes], name
+
+
+def test_the_database_opens_whole_and_the_daemon_goes_on(stored):
+    cmkit("faults", "cmkit.toml", cwd=stored)
+    for view, rows in json.loads((stored / "views.json").read_text()).items():
+        assert select(stored, view, ", ".join(rows[0])) == rows, view
+    shutil.copy(stored / "longer.csv", stored / "pump.csv")
+    cmkit("run", "cmkit.toml", cwd=stored)
+    assert select(stored, "fault_history", "id, mode")[1:] == [{"id": 2, "mode": "leak"}]
+
+
+def store_todays(folder):
+    values = plant(1200)
+    values[500:620, 0] -= 15
+    values[900:1020, 0] -= 15
+    data = frame(values.round(3))
+    data.to_csv(folder / "longer.csv")
+    data[:800].to_csv(folder / "pump.csv")
+    for name, keys in MODELS.items():
+        model = api.teach(api.train(data[:400], **keys), "leak", data[500:620])
+        api.save_model(model, folder / f"{name}.cmk")
+    (folder / "verdicts.json").write_text(json.dumps({n: verdicts(folder, n) for n in MODELS}))
+    (folder / "cmkit.toml").write_text(CONFIG)
+    cmkit("run", "cmkit.toml", cwd=folder)
+    cmkit("close", "cmkit.toml", 1, "--verdict", "confirmed", "--name", "leak", cwd=folder)
+    (folder / "views.json").write_text(json.dumps({view: select(folder, view) for view in VIEWS}))
+    (folder / "state/reserve").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    assert not (archive := HERE / sys.argv[1]).exists(), "a stored version is never made again"
+    with TemporaryDirectory() as scratch:
+        store_todays(Path(scratch))
+        shutil.make_archive(archive.with_suffix(""), "zip", scratch)
