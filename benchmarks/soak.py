@@ -68,7 +68,7 @@ def play(broker, server, pumps, faults):
     for day in range(DAYS):
         if day % 4 == 2:
             broker.stop()
-            time.sleep(2)
+            time.sleep(7)
             broker.start()
         if day % 7 == 6:  # it comes back empty and keeps no history, so it does so on Sundays
             server.stop()

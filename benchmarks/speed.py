@@ -1,6 +1,6 @@
 """cmkit beside its peers, on the same work in the same run.
 
-python benchmarks/speed.py [CASE ...]      all cases take about ten minutes on a quiet machine
+python benchmarks/speed.py [CASE ...]      all cases take about half an hour on a quiet machine
 """
 
 import os
@@ -106,7 +106,7 @@ def train(folder):
 
 def plant(folder):
     """Trained assets with 8 signals at 1 Hz, each with a model and an MQTT topic of its own."""
-    for assets in (100, 1000, 3000):
+    for assets in (100, 1000, 2000):
         yield f"{assets} assets: {_plant(folder / str(assets), assets)}"
 
 
@@ -202,7 +202,7 @@ def script(name):
 
 
 CASES = {case.__name__: case for case in (startup, stream, score, train, plant, waveforms)}
-CASES |= {name: script(f"{name}.py") for name in ("transports", "kernels", "review")}
+CASES |= {name: script(f"{name}.py") for name in ("transports", "kernels", "reading", "review")}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - set(CASES):

@@ -33,7 +33,7 @@ class Watchman:
         self._span = dict.fromkeys(assets, 0.0)
         """How much data time the latest delivery covered: a sender that batches is not silent."""
         self._any_heard = 0.0
-        self._trouble_since: float | None = time.monotonic()
+        self._trouble_since: float | None = None
         self.blind: dict[str, tuple[int, AssetState] | None] = {}
         """For each asset that is not watched now: since when, and its state until then."""
 

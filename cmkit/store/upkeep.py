@@ -16,7 +16,9 @@ RESERVE = 16_000_000  # bytes; on a full disk SQLite cannot even delete
 _SLICE = 0.05  # seconds
 _SLICE_WHEN_FULL = 0.5
 _FILE_EVERY = 300  # seconds
-_FILE_ROWS = 40_000
+_FILE_ROWS, _FILE_BYTES = 40_000, 6_000_000  # filing takes five times that much memory
+_WAITING = """SELECT (SELECT count(*) FROM recent_scores), count(*), total(length(readings))
+    FROM recent_samples"""
 
 
 class Upkeep:
@@ -39,12 +41,9 @@ class Upkeep:
         room = max(disk.free - (reserve if self.reserve.exists() else reserve // 2), 0)
         cap = min(int(retention.max_size), allocated + room)
         target = cap - min(cap // 10, 2 * RESERVE)  # for the log, and writes until the next slice
-        waiting = max(
-            db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-            for table in ("recent_scores", "recent_samples")
-        )
-        due = time.monotonic() - self._filed_at > _FILE_EVERY
-        if due or waiting >= min(_FILE_ROWS, cap // 2000):
+        score_rows, sample_rows, sample_bytes = db.execute(_WAITING).fetchone()
+        due = time.monotonic() - self._filed_at > _FILE_EVERY or sample_bytes >= _FILE_BYTES
+        if due or max(score_rows, sample_rows) >= min(_FILE_ROWS, cap // 2000):
             self.file_recent(db, numbers)
 
         sweep, start = Sweep(db), time.monotonic()

@@ -101,3 +101,14 @@ def test_the_defaults_keep_a_year_of_old_scores(store):
     store.write(batch)
     assert not settle(store)
     assert scores(store, "old") == 8760
+
+
+def test_recent_samples_are_filed_by_their_size_and_not_only_their_number(store):
+    settle(store)
+    tags = tuple(f"s{column}" for column in range(10))
+    for first in range(0, 100_000, 100):
+        block = Block(tags, T0 + SECOND * np.arange(first, first + 100), np.ones((100, 10)))
+        store.write(Batch(samples=[("pump-101", first, block)]))
+    settle(store)
+    assert sql(store, "SELECT count(*) FROM recent_samples") == [(0,)]
+    assert len(raw(store)) == 100_000

@@ -41,7 +41,7 @@ class MqttConfig(BrokerConfig):
     session: Seconds = 7 * 86400
     """How long the broker keeps messages while cmkit is away. Under 3.1.1 the broker decides."""
     in_flight: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """How many unacknowledged messages the broker allows: by default 8000, or 20 under 3.1.1."""
+    """How many unacknowledged messages the broker allows: by default 20,000, or 20 under 3.1.1."""
     rebirth: bool = False
     """Ask Sparkplug nodes to repeat their births when needed. This writes to the plant's broker."""
 
@@ -64,7 +64,7 @@ class MqttSource(Source):
         super().__init__(config, context)
         self._link: Link | None = None
         self._losses: deque[float] = deque(maxlen=3)
-        self._window = self.config.in_flight or (8000 if self.config.protocol == "5" else 20)
+        self._window = self.config.in_flight or (20_000 if self.config.protocol == "5" else 20)
         self._complained_at = -inf
         self._filters = MQTTMatcher()
         for topic in self.config.topics:
