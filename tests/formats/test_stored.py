@@ -85,7 +85,8 @@ def store_todays(folder):
 
 
 if __name__ == "__main__":
-    assert not (archive := HERE / sys.argv[1]).exists(), "a stored version is never made again"
+    archive = HERE / sys.argv[1]
+    assert not archive.exists(), "a stored version is never made again"
     with TemporaryDirectory() as scratch:
         store_todays(Path(scratch))
         shutil.make_archive(archive.with_suffix(""), "zip", scratch)
