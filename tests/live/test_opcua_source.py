@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from asyncua import ua
 
-from cmkit import CmkitError
+from cmkit import CmkitError, Hold, SourceContext, now
 from cmkit.testing import check_source
 from cmkit.times import SECOND
 from cmkit_plugins.opcua import history, intake, source
+from cmkit_plugins.opcua.values import Values
 from support.live import Host
 from support.opcua import PLANT, Cable, NodeOpcua, asyncua_server, tag
 
@@ -120,6 +121,16 @@ def test_missing_nodes_are_named_and_retried_while_the_rest_go_on(server, poll):
             assert set(mine.context.problems) == {tag(never), nowhere}
             server.call("remove", name=late)
             mine.read_until(lambda: tag(late) in mine.context.problems)
+
+
+def test_a_change_that_is_told_twice_is_one_sample():
+    context = SourceContext(tags={"a": 1.0})
+    values, moment = Values(context, Hold(context, 60)), now()
+    values.expect_changes("a")
+    for _ in range(2):
+        values.add("a", ua.DataValue(ua.Variant(1.0), SourceTimestamp=moment), now())
+    (block,) = values.flush()
+    assert block.values.tolist() == [[1.0]] and not context.problems
 
 
 def test_a_cut_loses_and_doubles_nothing_and_leaks_no_session(server):

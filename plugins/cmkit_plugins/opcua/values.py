@@ -27,6 +27,7 @@ class Values:
         self._waveforms = Waveforms(context)
         self._blocks: list[Block] = []
         self._stamps: dict[str, tuple[datetime | None, datetime | None]] = {}
+        self._latest: dict[str, tuple[datetime | None, Any]] = {}
         self._bad: set[str] = set()
         self._converted: tuple[datetime | None, int] = None, 0
 
@@ -34,6 +35,10 @@ class Values:
         """now: on the server's clock. A tag's first value is its present one, of any age."""
         content, first = value.Value.Value, tag not in self._stamps
         plain = not value.StatusCode.value and tag not in self._bad
+        told = value.SourceTimestamp, content
+        if plain and not first and value.SourceTimestamp and told == self._latest.get(tag):
+            return  # a server may tell a change twice, and it must not get a second time
+        self._latest[tag] = told
         if not plain or not isinstance(content, _USABLE):
             content = self._check(tag, value.StatusCode, content)
         time = self._time_of(tag, value, now, plain and not first)
