@@ -49,6 +49,8 @@ class Filter:
 
 def assets_like(db: Connection, patterns: Sequence[str], configured: Sequence[str]) -> list[str]:
     """`*` stands for any text. A mistyped name must not read as an asset without faults."""
+    if not patterns:
+        return []
     known, found = sorted({*configured, *db.scalars(select(HISTORY.c.asset).distinct())}), []
     for pattern in patterns:
         glob = re.sub(r"([\[?])", r"[\1]", pattern)
