@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from threadpoolctl import threadpool_limits
 
 from cmkit import Healthy, Shape, Windows, subspace
-from cmkit.engine.model import Fitted
+from cmkit.engine.learn.model import Fitted
 from cmkit.registry import Registry
 from cmkit_plugins.autoencoder.training import train
 from cmkit_plugins.simulator.plant import Pump

@@ -17,7 +17,7 @@ from scipy.signal import lfilter
 
 import cmkit
 from cmkit import subspace
-from cmkit.engine.teaching import with_cases
+from cmkit.engine.modes.teaching import with_cases
 from cmkit_plugins.simulator.plant import PRESETS, Fault, Pump
 
 TEP_ONSET = 160

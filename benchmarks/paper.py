@@ -20,8 +20,8 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from cmkit import Healthy, Windows, subspace
-from cmkit.engine.calibration import calibrate, standardisation
-from cmkit.engine.model import Fitted
+from cmkit.engine.learn.calibration import calibrate, standardisation
+from cmkit.engine.learn.model import Fitted
 from cmkit.registry import Registry
 
 create = Registry.installed().create

@@ -2,7 +2,7 @@ import pytest
 
 from cmkit import CmkitError
 from cmkit.config import file_name, load_config
-from cmkit.secrets import from_environment, redact
+from cmkit.settings.secrets import from_environment, redact
 from cmkit.times import parse_duration, spell_duration
 
 BASE = """

@@ -13,7 +13,7 @@ import pytest
 from cmkit.cli import cli
 from cmkit.config import AssetConfig, Config, SinkConfig, load_config
 from cmkit.daemon.metrics import METRICS
-from cmkit.reference import options
+from cmkit.registry.reference import options
 from support.common import cmkit
 
 ROOT = Path(__file__).parent.parent

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cmkit.baselines import stored
-from cmkit.engine.model import Model
-from cmkit.engine.settings import Settings
-from cmkit.engine.teaching import abnormal
+from cmkit.engine.learn.model import Model
+from cmkit.engine.modes.teaching import abnormal
+from cmkit.settings.asset import Settings
 from cmkit.store import Store
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from cmkit.baselines import stored, versions
 from cmkit.config import Config
-from cmkit.engine import teaching
-from cmkit.engine.model import Model
-from cmkit.engine.settings import Settings
+from cmkit.engine.learn.model import Model
+from cmkit.engine.modes import teaching
 from cmkit.errors import CmkitError, TooLittleDataError
+from cmkit.settings.asset import Settings
 from cmkit.store import ModelRecord, Store
 from cmkit.store.models import mode_names
 

@@ -7,36 +7,38 @@ import numpy as np
 
 from cmkit.baselines import comparison, stored, versions
 from cmkit.baselines.library import carry_over
+from cmkit.batch.replay import Recordings, training_set_from
 from cmkit.config import Config
 from cmkit.contracts.source import Floats
-from cmkit.engine.model import Model
-from cmkit.engine.settings import Settings
-from cmkit.engine.training import Lesson, train
+from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.training import TrainingSet, train
 from cmkit.errors import CmkitError
-from cmkit.model_shelf import register
-from cmkit.replay import Recordings, lesson_from
+from cmkit.models.repository import register
+from cmkit.settings.asset import Settings
 from cmkit.store import Actions, ModelRecord, Store
 from cmkit.times import to_ns
 
 _LAST = 2**62
 
 
-def stored_lesson(
+def stored_training_set(
     config: Config, store: Store, asset: str, since: datetime, until: datetime | None
-) -> Lesson:
+) -> TrainingSet:
     settings, model = _settings_to_learn(config, store, asset)
     start, end = (min(max(to_ns(t), 0), _LAST) if t else _LAST for t in (since, until))
-    lesson = stored.lesson_of(store.samples(asset, start, end), settings, model)
-    if not lesson.rows:
+    training_set = stored.lesson_of(store.samples(asset, start, end), settings, model)
+    if not training_set.rows:
         raise CmkitError(f"no samples of {asset} running are kept from that time")
-    return lesson
+    return training_set
 
 
-def recorded_lesson(config: Config, store: Store, asset: str, recordings: Recordings) -> Lesson:
+def recorded_training_set(
+    config: Config, store: Store, asset: str, recordings: Recordings
+) -> TrainingSet:
     """The recordings must use the asset's signal names."""
     settings, model = _settings_to_learn(config, store, asset)
     like = stored.lesson_of([], settings, model)
-    return replace(lesson_from(recordings, settings, like), units=like.units)
+    return replace(training_set_from(recordings, settings, like), units=like.units)
 
 
 def _settings_to_learn(config: Config, store: Store, asset: str) -> tuple[Settings, Model]:
@@ -75,10 +77,10 @@ def accept_false_alarm(config: Config, store: Store, episode_id: int, actor: str
     with versions.editing(store):
         old = versions.current(store, asset)
         data = stored.episode_data(store, episode_id, stored.signals_of(settings, old))
-        lesson = data.lesson(old, settings)
+        training_set = data.training_set(old, settings)
         if not (before := data.share_in_alarm(old, settings)):
             return f"Baseline {old.id} takes this behaviour as healthy already."
-        new = carry_over(store, asset, settings, old, train(_widened(old, lesson)))
+        new = carry_over(store, asset, settings, old, train(_widened(old, training_set)))
         if (left := data.share_in_alarm(new, settings)) > before / 2:
             raise CmkitError("a baseline that includes it would still raise the alarm")
         if missed := _missed(store, asset, settings, old, new):
@@ -96,7 +98,7 @@ def _missed(store: Store, asset: str, settings: Settings, old: Model, new: Model
     return ", ".join(f"episode {r.episode_id} ({r.name or 'confirmed'})" for r in lost)
 
 
-def _widened(model: Model, extra: Lesson) -> Lesson:
+def _widened(model: Model, extra: TrainingSet) -> TrainingSet:
     """What `model` learned from, and `extra`."""
     columns, signals = model.about.columns, extra.signals
     sources = {name: name for name in columns.modelled} | columns.duplicate

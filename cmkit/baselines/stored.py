@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cmkit.batch.replay import FOREVER
 from cmkit.contracts.episode import UNKNOWN, Episode
 from cmkit.contracts.source import Block, Floats, Times
-from cmkit.engine.model import Model
-from cmkit.engine.modes import Case
-from cmkit.engine.monitor import Monitor
+from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.training import TrainingSet
+from cmkit.engine.modes.library import Case
+from cmkit.engine.modes.teaching import study
 from cmkit.engine.results import Verdicts
-from cmkit.engine.settings import Settings
-from cmkit.engine.teaching import study
-from cmkit.engine.training import Lesson
+from cmkit.engine.runner import Runner
 from cmkit.errors import CmkitError
-from cmkit.replay import FOREVER
+from cmkit.settings.asset import Settings
 from cmkit.store import Store
 from cmkit.times import SECOND, to_ns
 
@@ -48,7 +48,7 @@ class EpisodeData(NamedTuple):
             inside &= self.times <= to_ns(self.episode.ended_at)
         return Block(self.signals, self.times[inside], self.values[inside])
 
-    def lesson(self, model: Model, settings: Settings) -> Lesson:
+    def training_set(self, model: Model, settings: Settings) -> TrainingSet:
         if not len((block := self.during(model)).times):
             raise CmkitError("the episode's samples are no longer kept")
         return lesson_of([block], settings, model, settled_at=int(block.times[0]))
@@ -57,9 +57,9 @@ class EpisodeData(NamedTuple):
         """None if the episode's own samples are gone."""
         if not len(own := self.during(model).times):
             return None
-        monitor = Monitor.of(model, self.episode.asset, self.signals, settings)
-        monitor.gate.assume_settled(int(self.times[0]))
-        seen = Verdicts.join(monitor.push(self.times, self.values).parts + monitor.flush().parts)
+        runner = Runner.of(model, self.episode.asset, self.signals, settings)
+        runner.gate.assume_settled(int(self.times[0]))
+        seen = Verdicts.join(runner.push(self.times, self.values).parts + runner.flush().parts)
         before = seen.alarm[seen.times < own[0]]
         during = seen.select(
             (seen.times >= to_ns(self.episode.started_at)) & (seen.times <= own[-1])
@@ -81,7 +81,7 @@ class EpisodeData(NamedTuple):
     def case(self, name: str, model: Model, settings: Settings) -> tuple[Case, list[str]]:
         """Like `teaching.study`."""
         began = to_ns(self.episode.started_at)
-        case, doubts = study(model, name, self.lesson(model, settings), began)
+        case, doubts = study(model, name, self.training_set(model, settings), began)
         return case._replace(source=source_of(self.id)), doubts
 
     def levelled(self, model: Model) -> "EpisodeData":
@@ -116,17 +116,17 @@ def signals_of(settings: Settings, model: Model) -> tuple[str, ...]:
 
 def lesson_of(
     blocks: Iterable[Block], settings: Settings, like: Model, settled_at: int | None = None
-) -> Lesson:
+) -> TrainingSet:
     """A bounded sample of stored rows, aligned and gated as they are for the model `like`."""
     running = settings.running or like.about.learning.running
     settings = settings.model_copy(update={"learn": FOREVER, "running": running})
-    monitor = Monitor("", signals_of(settings, like), like.about.period, settings, like.about.units)
+    runner = Runner("", signals_of(settings, like), like.about.period, settings, like.about.units)
     if settled_at is not None:
-        monitor.gate.assume_settled(settled_at)
-    for times, values in _widened(blocks, monitor.signals):
-        monitor.push(times, values)
-    monitor.flush()
-    return monitor.lesson()
+        runner.gate.assume_settled(settled_at)
+    for times, values in _widened(blocks, runner.signals):
+        runner.push(times, values)
+    runner.flush()
+    return runner.training_set()
 
 
 def _widened(blocks: Iterable[Block], signals: Sequence[str]) -> Iterator[tuple[Times, Floats]]:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from filelock import FileLock
 
 from cmkit.config import AssetConfig, Config
-from cmkit.engine.model import Model
+from cmkit.engine.learn.model import Model
 from cmkit.errors import CmkitError, suggestion
-from cmkit.model_shelf import from_shelf, register
+from cmkit.models.repository import from_repository, register
 from cmkit.store import ModelRecord, Store
 
 
@@ -26,7 +26,7 @@ def editing(store: Store) -> Iterator[None]:
 
 
 def load(store: Store, record: ModelRecord) -> Model:
-    return from_shelf(store, record.file)
+    return from_repository(store, record.file)
 
 
 def rewrite(store: Store, record: ModelRecord, model: Model) -> None:

@@ -78,7 +78,7 @@ def learn(
     cmkit baseline learn plant.toml pump-101 --since 2024-03-04T06:00
     """
     from cmkit.baselines import relearning, versions
-    from cmkit.engine.training import train
+    from cmkit.engine.learn.training import train
     from cmkit.files import open_table
     from cmkit.review.faults import parse_moment
 
@@ -87,14 +87,14 @@ def learn(
     with opened(config_path) as (config, store):
         if since:
             start, end = parse_moment(since), parse_moment(until) if until else None
-            lesson = relearning.stored_lesson(config, store, asset, start, end)
+            training_set = relearning.stored_training_set(config, store, asset, start, end)
             origin = f"samples since {_minute(start)}" + f" until {_minute(end)}" * bool(end)
         else:
             recordings = ((file, open_table(Path(file), reading)) for file in files)
-            lesson = relearning.recorded_lesson(config, store, asset, recordings)
+            training_set = relearning.recorded_training_set(config, store, asset, recordings)
             origin = ", ".join(Path(file).name for file in files)
         with progress_bar("Training") as progress:
-            model = train(lesson, progress)
+            model = train(training_set, progress)
         record = versions.add_candidate(store, asset, model, origin)
         for text in model.about.columns.notes():
             note(text)

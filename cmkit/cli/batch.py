@@ -61,9 +61,9 @@ def scan(
     \b
     cmkit scan pump.csv --learn 7d --report pump.html
     """
+    from cmkit.batch.jobs import run_jobs
+    from cmkit.batch.score_table import ScoreTable
     from cmkit.cli.work import Job
-    from cmkit.jobs import run_jobs
-    from cmkit.score_table import ScoreTable
 
     job = Job(settings, reading)
     scan_one = partial(job.scan, learn=learn, verdicts=bool(scores or report), samples=bool(report))
@@ -118,9 +118,9 @@ def train(
     \b
     cmkit train january.csv february.csv -o pump.cmk
     """
+    from cmkit.batch.jobs import run_jobs
     from cmkit.cli.work import Job
-    from cmkit.jobs import run_jobs
-    from cmkit.model_file import save_model
+    from cmkit.models.file import save_model
 
     faults: dict[str, list[str]] = {}
     for name, _, file in (mode.partition("=") for mode in modes):
@@ -165,12 +165,12 @@ def score(
     \b
     cmkit score pump.cmk march.csv > scores.csv
     """
-    from cmkit.engine.settings import Settings
+    from cmkit.batch.replay import Replay
+    from cmkit.batch.score_table import ScoreTable
     from cmkit.files import open_table
-    from cmkit.model_file import load_model
-    from cmkit.replay import Replay
-    from cmkit.score_table import ScoreTable
-    from cmkit.validation import validate
+    from cmkit.models.file import load_model
+    from cmkit.settings.asset import Settings
+    from cmkit.settings.validation import validate
 
     model, checked = load_model(model_path), validate(Settings, settings)
     output, failures = ScoreTable(sys.stdout.buffer), []
@@ -181,7 +181,7 @@ def score(
                 replay = Replay.scoring(name, table, model, checked)
                 replay.on_judging = lambda done: progress((1 + 2 * done) / 3)
                 for update in replay:
-                    output.write(name, replay.monitor.signals, update.verdicts)
+                    output.write(name, replay.runner.signals, update.verdicts)
         except CmkitError as error:
             failures.append(error)
             continue

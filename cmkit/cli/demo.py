@@ -42,8 +42,8 @@ def demo(keep: Path | None, serve: bool | None) -> None:
 def _play(folder: Path, serve: bool) -> None:
     from sqlalchemy import text
 
+    from cmkit.cli.demo_plant import FIRST_FAULT_OVER, HOURS, write_config
     from cmkit.daemon.daemon import Daemon
-    from cmkit.demo import FIRST_FAULT_OVER, HOURS, write_config
     from cmkit.review.verdicts import name_fault
     from cmkit.store import Actions, Store
     from cmkit.times import now

@@ -12,7 +12,7 @@ from cmkit.cli.review import opened
 from cmkit.errors import CmkitError, blamed_on
 
 if TYPE_CHECKING:
-    from cmkit.engine.model import Model
+    from cmkit.engine.learn.model import Model
     from cmkit.files import ReadOptions
 
     Change = Callable[[Model], Model]
@@ -34,9 +34,9 @@ def teach(model_path: Path, name: str, files: Sequence[str], reading: "ReadOptio
     \b
     cmkit teach pump.cmk cavitation 3-march.csv
     """
-    from cmkit.engine import teaching
+    from cmkit.batch.replay import teach_from
+    from cmkit.engine.modes import teaching
     from cmkit.files import open_table
-    from cmkit.replay import teach_from
 
     name, notes = teaching.checked_name(name), []
 
@@ -71,8 +71,8 @@ def modes(
     """
     import zipfile
 
-    from cmkit.engine import teaching
-    from cmkit.model_file import load_model
+    from cmkit.engine.modes import teaching
+    from cmkit.models.file import load_model
 
     if rename and remove:
         raise click.UsageError("give either --rename or --remove")
@@ -97,7 +97,7 @@ def modes(
 def _edit_file(path: Path, change: "Change") -> "Model":
     from filelock import FileLock
 
-    from cmkit.model_file import load_model, save_model
+    from cmkit.models.file import load_model, save_model
 
     if not path.is_file():
         raise CmkitError(f"{path}: no such model file; `cmkit train` makes one")
@@ -109,7 +109,7 @@ def _edit_file(path: Path, change: "Change") -> "Model":
 
 def _modes_of_config(path: Path, asset: str | None, subject: str | None, change: "Change") -> None:
     from cmkit.baselines import library, versions
-    from cmkit.engine import teaching
+    from cmkit.engine.modes import teaching
 
     with opened(path) as (config, store):
         members = {}
@@ -140,7 +140,7 @@ def _modes_of_config(path: Path, asset: str | None, subject: str | None, change:
 
 
 def _show(title: str, model: "Model") -> None:
-    from cmkit.engine.teaching import lookalikes
+    from cmkit.engine.modes.teaching import lookalikes
 
     library = model.modes
     if not library.names:

@@ -22,8 +22,7 @@ def plugins(name: str | None, files: tuple[Path, ...], markdown: bool) -> None:
 
     A plugin that cannot be loaded is listed as broken, with the cause.
     """
-    from cmkit import reference
-    from cmkit.registry import Registry
+    from cmkit.registry import Registry, reference
 
     registry = Registry.installed()
     for path in files:
@@ -37,8 +36,8 @@ def plugins(name: str | None, files: tuple[Path, ...], markdown: bool) -> None:
 
 
 def _list(registry: "Registry") -> None:
-    from cmkit.reference import summary
     from cmkit.registry import KINDS
+    from cmkit.registry.reference import summary
 
     rows: list[tuple[str, str, str]] = []
     for kind in KINDS:
@@ -54,8 +53,8 @@ def _list(registry: "Registry") -> None:
 
 
 def _show(registry: "Registry", name: str) -> None:
-    from cmkit.reference import options, summary
     from cmkit.registry import KINDS
+    from cmkit.registry.reference import options, summary
 
     kinds = [kind for kind in KINDS if name in registry.names(kind)]
     if not kinds and name in registry.broken:

@@ -12,7 +12,7 @@ from cmkit.errors import CmkitError, blamed_on, suggestion
 
 if TYPE_CHECKING:
     from cmkit.config import Config
-    from cmkit.probe import Look
+    from cmkit.daemon.probe import Look
 
 _SECONDS = click.FloatRange(0, 86400, min_open=True)
 
@@ -36,7 +36,7 @@ def browse(config_path: Path, source: str | None, match: str, wait: float) -> No
     out if it has only one.
     """
     from cmkit.config import load_config
-    from cmkit.probe import list_tags, signal_names
+    from cmkit.daemon.probe import list_tags, signal_names
 
     logging.getLogger("cmkit.source").disabled = True  # problems are printed below
     config = load_config(config_path)
@@ -77,7 +77,7 @@ def check(config_path: Path, test_alarm: bool, wait: float | None, offline: bool
     from concurrent.futures import ThreadPoolExecutor
 
     from cmkit.config import load_config
-    from cmkit.probe import look_at, try_sink
+    from cmkit.daemon.probe import look_at, try_sink
 
     if offline and test_alarm:
         raise click.UsageError("--test-alarm cannot be sent --offline")
@@ -109,8 +109,8 @@ def check(config_path: Path, test_alarm: bool, wait: float | None, offline: bool
 
 def _show_signals(config: "Config", source: str, look: "Look") -> int:
     """Returns how many are in trouble."""
-    from cmkit.engine.settings import Signal
-    from cmkit.probe import Latest
+    from cmkit.daemon.probe import Latest
+    from cmkit.settings.asset import Signal
     from cmkit.times import spell_duration
 
     context, rows = look.source.context, []

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmkit import api
+from cmkit.batch import api
+from cmkit.batch.replay import Progress, Replay, no_progress, train_on
 from cmkit.cli.common import progress_bar
 from cmkit.contracts.source import Block
-from cmkit.engine.settings import Settings
-from cmkit.engine.training import with_plugins
+from cmkit.engine.learn.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table
-from cmkit.model_file import pack_model
-from cmkit.replay import Progress, Replay, no_progress, train_on
-from cmkit.validation import validate
+from cmkit.models.file import pack_model
+from cmkit.settings.asset import Settings
+from cmkit.settings.validation import validate
 
 
 class Trained(NamedTuple):

@@ -16,16 +16,16 @@ from cmkit.config import AssetConfig
 from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.daemon.checkpoint import Checkpoint, Schedule
-from cmkit.daemon.gathering import LONGEST_WAIT
-from cmkit.daemon.ledger import Ledger
-from cmkit.daemon.past import Past
+from cmkit.daemon.micro_batcher import LONGEST_WAIT
+from cmkit.daemon.replay_cutoff import ReplayCutoff
 from cmkit.daemon.trainer import Trainer
-from cmkit.engine.align import estimate_period
-from cmkit.engine.monitor import Monitor
+from cmkit.daemon.write_buffer import WriteBuffer
+from cmkit.engine.align.grid import estimate_period
 from cmkit.engine.results import Update
+from cmkit.engine.runner import Runner
 from cmkit.errors import CmkitError, TooLittleDataError
-from cmkit.model_shelf import from_shelf
-from cmkit.secrets import describe
+from cmkit.models.repository import from_repository
+from cmkit.settings.secrets import describe
 from cmkit.store import AssetStatus
 from cmkit.times import spell_duration
 
@@ -37,13 +37,13 @@ _MOST_GAPS = 20
 
 class Asset:
     def __init__(
-        self, name: str, config: AssetConfig, ledger: Ledger, source_units: Mapping[str, str]
+        self, name: str, config: AssetConfig, writes: WriteBuffer, source_units: Mapping[str, str]
     ) -> None:
-        self.name, self.config, self._ledger = name, config, ledger
+        self.name, self.config, self._writes = name, config, writes
         self._source_units = source_units
         self.signals = tuple(config.signals)
         """Empty until the first block, when the config names none."""
-        self.monitor: Monitor | None = None
+        self.runner: Runner | None = None
         """None until the signals and the period are known."""
         self.position = 0
         """How many rows have been stored."""
@@ -58,30 +58,30 @@ class Asset:
         self._training: Future[str] | None = None
         self.score: float | None = None
         self._replaying = False
-        self._past: Past | None = None
+        self._cutoff: ReplayCutoff | None = None
         self._schedule = Schedule()
 
     @property
     def newest(self) -> int | None:
-        if self.monitor:
-            return self.monitor.aligner.newest
+        if self.runner:
+            return self.runner.aligner.newest
         return max((int(times.max()) for times, _ in self._head), default=None)
 
     @property
     def judged_until(self) -> int | None:
-        return self._past.until if self._past else self.newest
+        return self._cutoff.until if self._cutoff else self.newest
 
     @property
     def floor(self) -> int | None:
         """Rows before this time are of no more use."""
-        return self.monitor.aligner.too_late if self.monitor else None
+        return self.runner.aligner.too_late if self.runner else None
 
     @property
     def decisive_time(self) -> int:
         """Rows before this time cannot raise an alarm, and are soon followed by more."""
-        monitor, silence = self.monitor, self.config.silence or np.inf
-        if monitor and monitor.period < LONGEST_WAIT < silence / 4:
-            return monitor.decisive_time
+        runner, silence = self.runner, self.config.silence or np.inf
+        if runner and runner.period < LONGEST_WAIT < silence / 4:
+            return runner.decisive_time
         return 0
 
     @property
@@ -92,17 +92,17 @@ class Asset:
     @property
     def waiting(self) -> bool:
         """Whether rows are being held back until its model is trained."""
-        return self.monitor is not None and self.monitor.ready_to_train
+        return self.runner is not None and self.runner.ready_to_train
 
     @property
     def starving(self) -> str:
         """Why rows come and yet nothing is judged, if that is so."""
-        monitor = self.monitor
-        if not (monitor and monitor.model) or monitor.sighted or monitor.gaps_in_vain < _MOST_GAPS:
+        runner = self.runner
+        if not (runner and runner.model) or runner.sighted or runner.gaps_in_vain < _MOST_GAPS:
             return ""
         return (
-            f"its data has too many gaps: the model needs {monitor.model.shape.window} rows in a "
-            f"row, {spell_duration(monitor.period)} apart"
+            f"its data has too many gaps: the model needs {runner.model.shape.window} rows in a "
+            f"row, {spell_duration(runner.period)} apart"
         )
 
     # Starting
@@ -112,33 +112,33 @@ class Asset:
 
         Returns whether that file is new to the asset.
         """
-        store = self._ledger.store
+        store = self._writes.store
         self.position, packed = store.checkpoint(self.name) or (0, None)
         saved = (Checkpoint.unpacked(packed) if packed else None) or Checkpoint()
         self.given_file = given_file
         self.signals = self.signals or saved.signals
         self._replaying = self._restore(saved)
-        until, state = saved.judged_until, self.monitor.state if self.monitor else "no-data"
+        until, state = saved.judged_until, self.runner.state if self.runner else "no-data"
         if not self._replaying and saved.memory:
             until = max(until or 0, saved.memory["last_time"])
-        self._past = Past(until, state=state) if until else None
+        self._cutoff = ReplayCutoff(until, state=state) if until else None
         return given_file not in (None, saved.given_file)
 
     def replay(self) -> None:
         """Catch up with the samples stored since the checkpoint. Their results are stored too."""
-        stored = self._ledger.store.samples_from(self.name, self.position)
+        stored = self._writes.store.samples_from(self.name, self.position)
         try:
             for position, block in stored:
                 self.position = position + len(block.times)
                 if self._replaying and block.tags == self.signals:
                     self._feed(block.times, block.values)
-                elif self._past:
-                    self._past.until = max(self._past.until, int(block.times.max()))
+                elif self._cutoff:
+                    self._cutoff.until = max(self._cutoff.until, int(block.times.max()))
         finally:  # the position must be right even if the detector fails
             for position, block in stored:
                 self.position = position + len(block.times)
-        if self._past and self.monitor and self.monitor.last_time >= self._past.until:
-            self._past = None
+        if self._cutoff and self.runner and self.runner.last_time >= self._cutoff.until:
+            self._cutoff = None
         self._replaying = False
         self.checkpoint()
 
@@ -153,30 +153,30 @@ class Asset:
                 "%s: its signals or period changed, so it starts afresh; what is stored stays",
                 self.name,
             )
-        if memory and same and self.monitor:
+        if memory and same and self.runner:
             if saved.model_file:
                 self._use(saved.model_file)
             if self.model_file == saved.model_file:
-                self.monitor.recall(memory)
+                self.runner.recall(memory)
         return same and self.model_file == saved.model_file
 
     def _start(self, period: float | None) -> None:
         config = self.config
         if self.given_file:
-            about = from_shelf(self._ledger.store, self.given_file).about
+            about = from_repository(self._writes.store, self.given_file).about
             period = config.period or about.period
             config = config.model_copy(update={"running": config.running or about.learning.running})
         else:
             # Even the default counts as set, so that taking the key out restores it.
             config = config.model_copy(update={"sensitivity": config.sensitivity})
         if period:
-            self.monitor = Monitor(self.name, self.signals, period, config)
+            self.runner = Runner(self.name, self.signals, period, config)
             self.learn_units()
 
     def adopt_signals(self, tags: tuple[str, ...]) -> None:
         self.signals = tags
         self._start(self.config.period)
-        if self.given_file and self.monitor:
+        if self.given_file and self.runner:
             self._use(self.given_file)
             if not self.model_file:
                 raise CmkitError(self.note)
@@ -184,11 +184,11 @@ class Asset:
 
     def reconcile(self, stored: list[Episode]) -> None:
         """Make the store's open episodes of this asset those of its pipeline."""
-        if self._past:
-            self._past.episodes = stored
+        if self._cutoff:
+            self._cutoff.episodes = stored
             return
-        own = list(self.monitor.episodes.open.values()) if self.monitor else []
-        self._ledger.reconcile(stored, own, self.newest or time.time_ns())
+        own = list(self.runner.episodes.open.values()) if self.runner else []
+        self._writes.reconcile(stored, own, self.newest or time.time_ns())
 
     # Running
 
@@ -199,29 +199,29 @@ class Asset:
             times, values = times[fresh], values[fresh]
         if len(times):
             block = Block(self.signals, times, values)
-            self._ledger.batch.samples.append((self.name, self.position, block))
+            self._writes.batch.samples.append((self.name, self.position, block))
             self.position += len(times)
             self._feed(times, values)
 
     def finish(self) -> None:
         """The source has ended."""
-        if not self.monitor and self._head:
+        if not self.runner and self._head:
             self._start_from_head()
-        if self.monitor:
-            self._record(self.monitor.flush())
+        if self.runner:
+            self._record(self.runner.flush())
             self.checkpoint()
 
     def break_off(self, problem: str) -> None:
         """After an error in the pipeline: go on from here, and never replay what caused it."""
         self.failure, self.score, self._replaying, self._head = problem, None, False, []
-        if self.monitor:
-            self.dropped["detector"] += self.monitor.drop_backlog()
-            self._record(Update(changes=self.monitor.episodes.take_changes()))
+        if self.runner:
+            self.dropped["detector"] += self.runner.drop_backlog()
+            self._record(Update(changes=self.runner.episodes.take_changes()))
         self.checkpoint()
 
     def _feed(self, times: Times, values: Floats) -> None:
-        if self.monitor:
-            self._record(self.monitor.push(times, values))
+        if self.runner:
+            self._record(self.runner.push(times, values))
             return
         self._head.append((times, values))
         head = np.concatenate([times for times, _ in self._head])
@@ -236,26 +236,28 @@ class Asset:
         self._feed(times, values)
 
     def _record(self, update: Update) -> None:
-        if (past := self._past) and self.monitor:
-            past.note(update)
-            if self._replaying or self.monitor.last_time < past.until:
+        if (cutoff := self._cutoff) and self.runner:
+            cutoff.note(update)
+            if self._replaying or self.runner.last_time < cutoff.until:
                 return
-            self._past = None
-            self._ledger.reconcile(past.episodes, past.left_open(self.monitor, update), past.until)
-            update = past.after(update, round(self.monitor.aligner.period))
+            self._cutoff = None
+            self._writes.reconcile(
+                cutoff.episodes, cutoff.left_open(self.runner, update), cutoff.until
+            )
+            update = cutoff.after(update, round(self.runner.aligner.period))
             self.checkpoint()
         if update.parts and len((verdicts := update.verdicts).times):
             self.score = verdicts.score[-1]
             if not self._replaying:
                 scores = (self.name, verdicts.times, verdicts.score, verdicts.limit[0])
-                self._ledger.batch.scores.append(scores)
+                self._writes.batch.scores.append(scores)
         if (update.changes or update.states) and not self._replaying:
-            self._ledger.record(update.changes)
-            self._ledger.batch.states += [(self.name, *change) for change in update.states]
+            self._writes.record(update.changes)
+            self._writes.batch.states += [(self.name, *change) for change in update.states]
 
     def learn_units(self) -> None:
-        if self.monitor and self._source_units:
-            layout, known = self.monitor.layout, self._source_units
+        if self.runner and self._source_units:
+            layout, known = self.runner.layout, self._source_units
             pairs = zip(self.signals, self.tags, strict=True)
             layout.units = {s: known[tag] for s, tag in pairs if tag in known} | layout.units
 
@@ -263,10 +265,10 @@ class Asset:
 
     def train(self, trainer: Trainer) -> None:
         """Call while `waiting`: starts training when there is room, and takes up its result."""
-        assert self.monitor
+        assert self.runner
         if self._training is None and trainer.free:
-            log.info("%s: training on %d rows", self.name, self.monitor.sample.rows)
-            self._training = trainer.start(self.name, self.monitor.lesson())
+            log.info("%s: training on %d rows", self.name, self.runner.sample.rows)
+            self._training = trainer.start(self.name, self.runner.training_set())
         if self._training is None or not self._training.done():
             return
         training, self._training = self._training, None
@@ -276,26 +278,26 @@ class Asset:
             log.warning("%s: %s", self.name, self.note, exc_info=error)
         else:
             self._use(training.result())
-        if not self.monitor.model:
-            self.monitor.learn_longer()
-        self._record(self.monitor.resume())
+        if not self.runner.model:
+            self.runner.learn_longer()
+        self._record(self.runner.resume())
         self.checkpoint()
 
     def offer(self, file: str | None) -> None:
         """Change to the model that the store has as active, if that is another one."""
         known = (self.model_file, self._refused_file)
-        if file and file not in known and self.monitor and not self._training:
+        if file and file not in known and self.runner and not self._training:
             self._use(file)
-            self._record(self.monitor.resume())
+            self._record(self.runner.resume())
             self.checkpoint()
 
     def _use(self, file: str) -> None:
-        assert self.monitor
+        assert self.runner
         try:
-            model = from_shelf(self._ledger.store, file)
-            self.monitor.use(model)
+            model = from_repository(self._writes.store, file)
+            self.runner.use(model)
         except CmkitError as error:
-            instead = "keeps its model" if self.monitor.model else "learns anew"
+            instead = "keeps its model" if self.runner.model else "learns anew"
             self.note, self._refused_file = f"{instead}, since {error}", file
             log.warning("%s: %s", self.name, self.note)
             return
@@ -315,32 +317,32 @@ class Asset:
 
     def checkpoint(self) -> int:
         """Returns its size. None is made while rows are held back, as it would lack them."""
-        monitor = self.monitor
-        if self._head or (monitor and monitor.backlog):
+        runner = self.runner
+        if self._head or (runner and runner.backlog):
             return 0
-        period, memory = (monitor.period, monitor.memory()) if monitor else (None, None)
-        until = self._past.until if self._past else None
+        period, memory = (runner.period, runner.memory()) if runner else (None, None)
+        until = self._cutoff.until if self._cutoff else None
         files = self.model_file, self.given_file
         packed = Checkpoint(self.signals, period, *files, memory, until).packed()
-        self._ledger.batch.checkpoints[self.name] = self.position, packed
+        self._writes.batch.checkpoints[self.name] = self.position, packed
         self._schedule.done(self.position)
         return len(packed)
 
     def status(self) -> AssetStatus:
-        monitor = self.monitor
-        if not monitor:
+        runner = self.runner
+        if not runner:
             state: AssetState = "learning" if self._head else "no-data"
             return AssetStatus(state, self.newest, signals=self.signals, note=self.note)
-        model, learned = monitor.model, monitor.sample.rows
+        model, learned = runner.model, runner.sample.rows
         return AssetStatus(
-            state=monitor.state,
+            state=runner.state,
             last_data=self.newest,
             score=self.score,
             limit=model.limit if model else None,
-            progress=None if model else learned / (learned + monitor.rows_to_learn),
+            progress=None if model else learned / (learned + runner.rows_to_learn),
             model=model.id if model else None,
             signals=self.signals,
-            units=monitor.layout.units,
-            period=monitor.period,
+            units=runner.layout.units,
+            period=runner.period,
             note="training" if self.waiting else self.note,
         )

@@ -3,7 +3,7 @@
 import time
 from typing import Any, NamedTuple, Self
 
-from cmkit.engine.memory import pack, unpack
+from cmkit.engine.checkpoint import pack, unpack
 
 FORMAT = 1
 _ROWS, _LEAST_SECONDS, _MOST_SECONDS = 3600, 30, 3600

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from cmkit.daemon.ledger import Ledger
-from cmkit.daemon.line import Line
-from cmkit.daemon.outlet import Outlet
-from cmkit.daemon.watchman import link_problem
-from cmkit.secrets import redact
+from cmkit.daemon.liveness import link_problem
+from cmkit.daemon.sink_runner import SinkRunner
+from cmkit.daemon.source_group import SourceGroup
+from cmkit.daemon.write_buffer import WriteBuffer
+from cmkit.settings.secrets import redact
 from cmkit.store import AssetStatus
 from cmkit.times import iso, now
 
@@ -32,30 +32,32 @@ class Health:
     made_at: float = field(default_factory=time.monotonic)
 
     @classmethod
-    def of(cls, lines: Iterable[Line], outlets: Iterable[Outlet], ledger: Ledger) -> "Health":
-        health = cls(problems=[ledger.error] if ledger.error else [], store_up=not ledger.error)
-        dropped = Counter(ledger.dropped)
-        for line in lines:
-            problem = link_problem(line.feed)
-            rejected = Counter(dict(line.context.counts))
-            for asset in line.assets.values():
+    def of(
+        cls, groups: Iterable[SourceGroup], senders: Iterable[SinkRunner], writes: WriteBuffer
+    ) -> "Health":
+        health = cls(problems=[writes.error] if writes.error else [], store_up=not writes.error)
+        dropped = Counter(writes.dropped)
+        for group in groups:
+            problem = link_problem(group.reader)
+            rejected = Counter(dict(group.context.counts))
+            for asset in group.assets.values():
                 if asset.dropped:
                     rejected.update(asset.dropped)
-            behind = line.feed.behind
-            health.sources[line.name] = {"up": not problem, "behind": behind, "rejected": rejected}
-            health.problems += [f"source {line.name}: {problem}"] if problem else []
+            behind = group.reader.behind
+            health.sources[group.name] = {"up": not problem, "behind": behind, "rejected": rejected}
+            health.problems += [f"source {group.name}: {problem}"] if problem else []
             if behind:
-                health.problems.append(f"source {line.name}: over capacity, so it has to wait")
-            health.problems += [] if problem else line.watchman.problems()
-            standing = list(line.context.problems.items())
-            health.notes += [redact(f"source {line.name}: {s}: {p}") for s, p in standing[:50]]
-        for outlet in outlets:
-            health.sinks[outlet.name] = {
-                "up": not outlet.error,
-                "delivered": outlet.delivered,
-                "pending": outlet.pending,
+                health.problems.append(f"source {group.name}: over capacity, so it has to wait")
+            health.problems += [] if problem else group.liveness.problems()
+            standing = list(group.context.problems.items())
+            health.notes += [redact(f"source {group.name}: {s}: {p}") for s, p in standing[:50]]
+        for sender in senders:
+            health.sinks[sender.name] = {
+                "up": not sender.error,
+                "delivered": sender.delivered,
+                "pending": sender.pending,
             }
-            health.problems += [f"sink {outlet.name}: {outlet.error}"] if outlet.error else []
+            health.problems += [f"sink {sender.name}: {sender.error}"] if sender.error else []
         health.dropped = dict(+dropped)
         return health
 

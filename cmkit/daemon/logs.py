@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 
-from cmkit.secrets import redact
+from cmkit.settings.secrets import redact
 
 _MOST_A_MINUTE = 10
 

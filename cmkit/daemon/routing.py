@@ -28,7 +28,7 @@ class Router:
                 self._users[tag].append((asset, place))
         self._routes = lru_cache(maxsize=1024 + 2 * len(self._users))(self._find_routes)
 
-    def deal(self, blocks: Iterable[Block], sort: bool) -> Iterator[tuple[str, Times, Floats]]:
+    def route(self, blocks: Iterable[Block], sort: bool) -> Iterator[tuple[str, Times, Floats]]:
         """One block of rows for each asset that has any. `sort` puts them in time order."""
         shares: defaultdict[str, list[tuple[Route, Times, Floats]]] = defaultdict(list)
         for tags, times, values in blocks:

@@ -8,9 +8,9 @@ from concurrent.futures import Future
 
 from cmkit.baselines import adopt_library
 from cmkit.config import Config
-from cmkit.engine.training import Lesson, train
+from cmkit.engine.learn.training import TrainingSet, train
 from cmkit.errors import CmkitError
-from cmkit.model_shelf import from_shelf, register
+from cmkit.models.repository import from_repository, register
 from cmkit.store import Store
 
 log = logging.getLogger(__name__)
@@ -31,14 +31,14 @@ class Trainer:
         latest = self._latest
         return latest is None or latest.done() or time.monotonic() - self._started > _PATIENCE
 
-    def start(self, asset: str, lesson: Lesson) -> Future[str]:
+    def start(self, asset: str, training_set: TrainingSet) -> Future[str]:
         """The future gives the file of the asset's new, active model."""
         self._latest = future = Future[str]()
         self._started = time.monotonic()
 
         def work() -> None:
             try:
-                future.set_result(self._train(asset, lesson))
+                future.set_result(self._train(asset, training_set))
             except BaseException as error:
                 future.set_exception(error)
             self._wake()
@@ -48,12 +48,12 @@ class Trainer:
 
     def install(self, asset: str, file: str) -> None:
         """Make a model that the user trained the active one, with the modes taught here so far."""
-        given = from_shelf(self._store, file)
+        given = from_repository(self._store, file)
         taught = adopt_library(self.config, self._store, asset, given)
         register(self._store, asset, file if taught is given else taught, origin="given")
 
-    def _train(self, asset: str, lesson: Lesson) -> str:
-        model = train(lesson)
+    def _train(self, asset: str, training_set: TrainingSet) -> str:
+        model = train(training_set)
         while True:
             try:
                 taught = adopt_library(self.config, self._store, asset, model)

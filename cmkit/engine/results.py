@@ -9,7 +9,7 @@ import numpy as np
 
 from cmkit.contracts.episode import AssetState
 from cmkit.contracts.source import Floats, Times
-from cmkit.engine.episodes import Change
+from cmkit.engine.alarms.episodes import Change
 from cmkit.engine.streaks import Counts, Flags
 
 

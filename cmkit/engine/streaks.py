@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cmkit.engine.memory import Remembers
+from cmkit.engine.checkpoint import Checkpointable
 
 Flags = NDArray[np.bool_]
 Counts = NDArray[np.int64]
@@ -34,11 +34,11 @@ def stretches(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
         yield from pairwise([0, *cuts.tolist(), len(values)])
 
 
-class Latch(Remembers):
+class Latch(Checkpointable):
     """k switches, each with an on-delay and an off-delay. A row that is neither bad nor good, as
     in the hysteresis band or without data, leaves a switch where it is."""
 
-    remembered = ("active", "bad_for", "good_for", "idle")
+    checkpointed = ("active", "bad_for", "good_for", "idle")
 
     def __init__(self, size: int) -> None:
         self.active = np.zeros(size, np.bool_)

@@ -8,21 +8,21 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cmkit.api import DEFAULT_LEARN, model_of, table_of
+from cmkit.batch.api import DEFAULT_LEARN, model_of, table_of
+from cmkit.batch.jobs import run_jobs
+from cmkit.batch.replay import Learn, Progress, Replay, no_progress
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Times
-from cmkit.engine.model import Model
-from cmkit.engine.settings import Settings
-from cmkit.engine.training import with_plugins
+from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.evaluation import baselines
 from cmkit.evaluation.grading import Conduct, Exam, Grade
 from cmkit.evaluation.truth import Fault, labelled_spans, spans
 from cmkit.files import ReadOptions, Table
-from cmkit.jobs import run_jobs
-from cmkit.replay import Learn, Progress, Replay, no_progress
+from cmkit.settings.asset import Settings
+from cmkit.settings.validation import validate
 from cmkit.times import SECOND, parse_duration
-from cmkit.validation import validate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -155,7 +155,7 @@ class _Trial:
             now for (_, was), (now, _) in pairwise(replay.states) if was == "learning"
         )
         start = max(after_learning, default=edges[0])
-        exam = Exam(known, start, max(edges), replay.monitor.period, self.early)
+        exam = Exam(known, start, max(edges), replay.runner.period, self.early)
         conduct = Conduct(replay.states, baselines.episode_spans(replay.episodes))
         grade = exam.grade(conduct, row_times())
         runs = [Run(name, self.entrant.name, grade, replay.episodes)]

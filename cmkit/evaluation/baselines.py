@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from cmkit.batch.replay import FOREVER, Replay
 from cmkit.contracts.episode import AssetState, Episode
-from cmkit.engine.monitor import Monitor
-from cmkit.engine.settings import Signal
+from cmkit.engine.runner import Runner
 from cmkit.evaluation.grading import END, Conduct
 from cmkit.evaluation.truth import Span
-from cmkit.replay import FOREVER, Replay
+from cmkit.settings.asset import Signal
 from cmkit.times import to_ns
 
 NAMES = ("3-sigma limits", "always alarm", "never alarm")
@@ -32,7 +32,7 @@ def baselines(replay: Replay, start: int) -> dict[str, Conduct]:
 
 def _plain_limits(replay: Replay, start: int) -> Conduct:
     """The same pipeline with no model, and limits three healthy spreads to either side."""
-    like, model = replay.monitor, replay.monitor.model
+    like, model = replay.runner, replay.runner.model
     assert model
     signals = dict(like.settings.signals)
     modelled = zip(model.about.columns.modelled, model.centre, 3 * model.spread, strict=True)
@@ -41,12 +41,12 @@ def _plain_limits(replay: Replay, start: int) -> Conduct:
             limits = {"low": centre - width, "high": centre + width}
             signals[name] = signals.get(name, Signal()).model_copy(update=limits)
     settings = like.settings.model_copy(update={"signals": signals, "learn": FOREVER})
-    monitor = Monitor(replay.name, like.signals, like.period, settings)
+    runner = Runner(replay.name, like.signals, like.period, settings)
     updates = [
-        monitor.push(times[times >= start], values[times >= start])
+        runner.push(times[times >= start], values[times >= start])
         for _, times, values in replay.table.blocks(like.signals)
     ]
-    updates.append(monitor.flush())
+    updates.append(runner.flush())
     latest = {
         (c.episode.subject, c.episode.started_at): c.episode for u in updates for c in u.changes
     }

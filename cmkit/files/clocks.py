@@ -13,13 +13,13 @@ from cmkit.contracts.source import Floats, Times
 from cmkit.errors import CmkitError
 from cmkit.files import arrow, spelling
 from cmkit.files.arrow import Cells, Codes, Mask
-from cmkit.files.columns import Column
+from cmkit.files.column_hints import Column
 from cmkit.files.date_order import ORDERS
 from cmkit.files.dates import DAY, Stamps, day_number, needs_order, split_stamps
 from cmkit.files.numbers import Numbers
 from cmkit.files.options import DateOrder, setting
 from cmkit.files.scales import TICKS, Scale
-from cmkit.files.sheet import Batch, Lines
+from cmkit.files.sheet import CellBatch, Lines
 from cmkit.files.zones import stated_offset
 from cmkit.times import SECOND
 
@@ -52,7 +52,7 @@ class Clock(ABC):
         return ""
 
     @abstractmethod
-    def read(self, batch: Batch) -> Moments: ...
+    def read(self, batch: CellBatch) -> Moments: ...
 
 
 class CountingClock(Clock):
@@ -63,7 +63,7 @@ class CountingClock(Clock):
     def description(self) -> str:
         return f"counted from 1970 at {self._rate:g} rows a second"
 
-    def read(self, batch: Batch) -> Moments:
+    def read(self, batch: CellBatch) -> Moments:
         times = (self._rows + np.arange(len(batch.lines))) * (SECOND / self._rate)
         self._rows += len(times)
         return Moments.of(_rounded(np.minimum(times, _LATEST), 1), times < _LATEST, local=False)
@@ -73,7 +73,7 @@ class TypedClock(Clock):
     def __init__(self, column: Column) -> None:
         self.columns = [column]
 
-    def read(self, batch: Batch) -> Moments:
+    def read(self, batch: CellBatch) -> Moments:
         return _typed(batch.columns[self.columns[0].index])
 
 
@@ -95,7 +95,7 @@ class NumberClock(Clock):
     def description(self) -> str:
         return self._scale.description
 
-    def read(self, batch: Batch) -> Moments:
+    def read(self, batch: CellBatch) -> Moments:
         _, tick, zero, local, grain = self._scale
         values = _numbers(self.columns[0], batch) - zero
         known = (values * tick > _EARLIEST) & (values * tick < _LATEST)
@@ -108,7 +108,7 @@ class NumberClock(Clock):
         return Moments.of(ticks * tick + _rounded(fraction * tick, grain), known, local)
 
 
-def _numbers(column: Column, batch: Batch) -> Floats:
+def _numbers(column: Column, batch: CellBatch) -> Floats:
     return Numbers(column.unit, column.marks).read(batch.columns[column.index], batch.lines)
 
 
@@ -135,10 +135,10 @@ class TextClock(Clock):
             return "without a date, so from 1970-01-01 on"
         return ORDERS[self.order] if self.order else ""
 
-    def stamps(self, batch: Batch) -> Stamps:
+    def stamps(self, batch: CellBatch) -> Stamps:
         return split_stamps(self._text(batch), self._pattern)
 
-    def read(self, batch: Batch) -> Moments:
+    def read(self, batch: CellBatch) -> Moments:
         times, known, local = _iso(self._text(batch)) or self._spelled(batch)
         for column, tick in self._addends.items():
             values = _numbers(column, batch) * tick
@@ -146,12 +146,12 @@ class TextClock(Clock):
             times = times + _rounded(np.where(known, values, 0), 10**6 if tick == DAY else 1)
         return Moments(times, known, local)
 
-    def _text(self, batch: Batch) -> Cells:
+    def _text(self, batch: CellBatch) -> Cells:
         parts = [batch.columns[column.index].cast(pa.string()) for column in self._texts]
         year_month_day = [column.kind for column in self._texts] == ["number"] * 3
         return parts[0] if len(parts) == 1 else arrow.join(parts, "-" if year_month_day else " ")
 
-    def _spelled(self, batch: Batch) -> Moments:
+    def _spelled(self, batch: CellBatch) -> Moments:
         stamps = self.stamps(batch)
 
         def line(codes: Lines, code: int) -> int:

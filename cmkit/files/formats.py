@@ -22,7 +22,7 @@ from cmkit.errors import CmkitError
 from cmkit.files import arrow
 from cmkit.files.arrow import Cells
 from cmkit.files.options import ReadOptions
-from cmkit.files.sheet import Batch, Sheet, unknown_name
+from cmkit.files.sheet import CellBatch, Sheet, unknown_name
 from cmkit.files.text import TextSheet, find_encoding
 
 if TYPE_CHECKING:
@@ -52,14 +52,14 @@ class TypedSheet(Sheet):
         super().__init__([name.strip() for name in names])
         self._rows, self._read = rows, read
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         done = 0
         for columns in self._read():
             if columns and (count := len(columns[0])):
                 lines = np.arange(done + 1, done + count + 1)
                 done += count
                 self.done = done / self._rows
-                yield Batch([_plain(cells) for cells in columns], lines)
+                yield CellBatch([_plain(cells) for cells in columns], lines)
 
 
 def open_sheet(path: Path, options: ReadOptions, stack: ExitStack, growing: bool) -> Sheet:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cmkit.contracts.source import Floats, Times
-from cmkit.engine.align import MAX_MISSED, estimate_period
-from cmkit.engine.training import LEAST_ROWS
+from cmkit.engine.align.grid import MAX_MISSED, estimate_period
+from cmkit.engine.learn.training import LEAST_ROWS
 from cmkit.errors import TooLittleDataError
 from cmkit.files.spelling import words
 from cmkit.files.table import Table

@@ -9,7 +9,7 @@ from cmkit.contracts.source import Floats
 from cmkit.files import arrow
 from cmkit.files.arrow import Codes
 from cmkit.files.clocks import Clock
-from cmkit.files.columns import Column
+from cmkit.files.column_hints import Column
 from cmkit.files.sheet import Sheet
 
 _MOST_ROWS = 1_000_000

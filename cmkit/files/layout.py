@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from cmkit.files.columns import Column, called, named, of_kind, quote, without
+from cmkit.files.column_hints import Column, called, named, of_kind, quote, without
 from cmkit.files.keys import Survey
 from cmkit.files.options import ReadOptions, setting
 from cmkit.files.quality import QUALITY, STATUS, Quality

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from cmkit.errors import CmkitError
-from cmkit.files.columns import Column
+from cmkit.files.column_hints import Column
 from cmkit.files.options import setting
 from cmkit.files.spelling import MISSING
 

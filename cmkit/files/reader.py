@@ -12,12 +12,20 @@ from cmkit.contracts.source import Block, Floats, Times
 from cmkit.errors import CmkitError
 from cmkit.files import arrow
 from cmkit.files.clocks import Clock, Moments
-from cmkit.files.columns import Column, columns_of
+from cmkit.files.column_hints import Column, columns_of
 from cmkit.files.keys import combine
 from cmkit.files.layout import find_layout
 from cmkit.files.numbers import Numbers, find_marks, rescale
 from cmkit.files.options import ReadOptions, find_zone
-from cmkit.files.sheet import MAX_COLUMNS, Batch, Lines, Sheet, gathered, same_name, unknown_name
+from cmkit.files.sheet import (
+    MAX_COLUMNS,
+    CellBatch,
+    Lines,
+    Sheet,
+    gathered,
+    same_name,
+    unknown_name,
+)
 from cmkit.files.time_columns import Group
 from cmkit.files.zones import LocalTimes, stated_zone
 
@@ -83,12 +91,12 @@ class Reader:
         """Every batch gives one block, with the same tags."""
         return not self.layout.keys and len(self.layout.groups) == 1
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         """Each series costs some time in each batch, so many series want large batches."""
         most = _BATCH_CELLS // len(self.sheet.names)
         return gathered(self.sheet.batches(), lambda: min(500 * len(self._series), most))
 
-    def blocks(self, batch: Batch) -> Iterator[Block]:
+    def blocks(self, batch: CellBatch) -> Iterator[Block]:
         batch = self._without_markers(batch)
         if not len(batch.lines):
             return
@@ -106,7 +114,7 @@ class Reader:
                 else:
                     yield self._block(series, batch.select(rows), moments.select(rows))
 
-    def _block(self, series: _Series, batch: Batch, moments: Moments) -> Block:
+    def _block(self, series: _Series, batch: CellBatch, moments: Moments) -> Block:
         values = np.stack([self._values(batch, *signal) for signal in series.signals.items()])
         return Block(tuple(series.signals.values()), series.times(moments, batch.lines), values.T)
 
@@ -128,7 +136,7 @@ class Reader:
             sheet.account.notes.append(f"times are taken to be in {zone}")
         return stated or self._options.timezone or "UTC"
 
-    def _without_markers(self, batch: Batch) -> Batch:
+    def _without_markers(self, batch: CellBatch) -> CellBatch:
         """WinCC logs its own starts and stops under tags such as $RT_OFF$."""
         if not self.layout.keys:
             return batch
@@ -136,7 +144,7 @@ class Reader:
         markers = arrow.matches(tags, r"\$\w+\$")
         return batch.select(~markers) if markers.any() else batch
 
-    def _count_unreadable(self, batch: Batch, group: Group) -> None:
+    def _count_unreadable(self, batch: CellBatch, group: Group) -> None:
         """Rows without a time count only if they hold numbers."""
         cells = arrow.join([batch.columns[column.index] for column in group.columns], " ")
         if len(lost := np.flatnonzero(arrow.matches(cells, r"(?s).*\d.*"))):
@@ -144,7 +152,7 @@ class Reader:
             example = arrow.join(texts, " ")[lost[0]].as_py() if texts else ""
             self.sheet.account.lose(_UNREADABLE, batch.lines[lost], example)
 
-    def _split(self, batch: Batch, moments: Moments) -> Iterator[tuple[str, arrow.Codes]]:
+    def _split(self, batch: CellBatch, moments: Moments) -> Iterator[tuple[str, arrow.Codes]]:
         """Each series' name, and its rows in the order of the file."""
         rows = np.flatnonzero(moments.known)
         if not len(rows):
@@ -179,7 +187,7 @@ class Reader:
         self._series[index, key] = series = _Series(group.clock, self.zone, signals)
         return series
 
-    def _values(self, batch: Batch, column: Column, name: str) -> Floats:
+    def _values(self, batch: CellBatch, column: Column, name: str) -> Floats:
         numbers = self.numbers[name]
         values = numbers.read(batch.columns[column.index], batch.lines)
         if self.layout.unit is not None:

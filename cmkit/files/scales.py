@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmkit.errors import CmkitError
-from cmkit.files.columns import Column
+from cmkit.files.column_hints import Column
 from cmkit.files.dates import DAY
 from cmkit.files.options import TimeUnit, setting
 from cmkit.files.sheet import Account

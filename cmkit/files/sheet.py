@@ -18,16 +18,16 @@ Lines = NDArray[np.int64]
 MAX_COLUMNS = 20_000
 
 
-class Batch(NamedTuple):
+class CellBatch(NamedTuple):
     columns: Sequence[Cells]
     lines: Lines
     """Where each row is in the file, counted from 1."""
 
-    def select(self, rows: Mask | Codes) -> "Batch":
-        return Batch([arrow.select(cells, rows) for cells in self.columns], self.lines[rows])
+    def select(self, rows: Mask | Codes) -> "CellBatch":
+        return CellBatch([arrow.select(cells, rows) for cells in self.columns], self.lines[rows])
 
 
-def gathered(batches: Iterator[Batch], least: Callable[[], int]) -> Iterator[Batch]:
+def gathered(batches: Iterator[CellBatch], least: Callable[[], int]) -> Iterator[CellBatch]:
     """Join batches until each but the last has `least()` rows."""
     for first in batches:
         parts, rows = [first], len(first.lines)
@@ -36,7 +36,7 @@ def gathered(batches: Iterator[Batch], least: Callable[[], int]) -> Iterator[Bat
             rows += len(part.lines)
         columns = zip(*(part.columns for part in parts), strict=True)
         joined = [pa.concat_arrays(list(cells)) if parts[1:] else cells[0] for cells in columns]
-        yield Batch(joined, np.concatenate([part.lines for part in parts]))
+        yield CellBatch(joined, np.concatenate([part.lines for part in parts]))
 
 
 class Account:
@@ -93,11 +93,11 @@ class Sheet(ABC):
         self.account = Account()
 
     @abstractmethod
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         """All rows from the first on. No batch is empty."""
 
     @cached_property
-    def sample(self) -> Batch:
+    def sample(self) -> CellBatch:
         """The first batch, or as many as make a hundred rows."""
         sample = next(gathered(self.batches(), lambda: 100), None)
         if sample is None:

@@ -24,7 +24,7 @@ from cmkit.files.header import (
     is_data,
     split,
 )
-from cmkit.files.sheet import MAX_COLUMNS, Batch, Sheet
+from cmkit.files.sheet import MAX_COLUMNS, CellBatch, Sheet
 
 CHUNK = 1 << 20
 MAX_LINE = 1 << 20
@@ -119,11 +119,11 @@ class TextSheet(Sheet):
             f"text ({encoding}) separated by {separator}, data from line {self._header.start + 1}"
         )
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[CellBatch]:
         self._start()
         return self.more()
 
-    def more(self) -> Iterator[Batch]:
+    def more(self) -> Iterator[CellBatch]:
         """Go on from the last batch."""
         while text := self._chunks.read():
             if (above := self._header.start - self._line) > 0:
@@ -153,7 +153,7 @@ class TextSheet(Sheet):
         self.account.counts.clear()
         self.account.count("rows left out under the header", self._header.unread)
 
-    def _regular(self, text: str, first: int, count: int) -> Batch | None:
+    def _regular(self, text: str, first: int, count: int) -> CellBatch | None:
         """The rows, if every line is simply one."""
         spaced = self.separator == " " or ('"' in text and f'{self.separator} "' in text)
         remarks = "#" in text and (text[0] == "#" or "\n#" in text)
@@ -166,7 +166,9 @@ class TextSheet(Sheet):
             return None
         if table.num_rows != count or text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2:
             return None
-        return Batch([cells.chunk(0) for cells in table.columns], np.arange(first, first + count))
+        return CellBatch(
+            [cells.chunk(0) for cells in table.columns], np.arange(first, first + count)
+        )
 
     def _parse(self, text: str, separator: str) -> pa.Table:
         data = text.encode(errors="replace")
@@ -185,7 +187,7 @@ class TextSheet(Sheet):
             ),
         )
 
-    def _mended(self, text: str, first: int) -> Batch | None:
+    def _mended(self, text: str, first: int) -> CellBatch | None:
         if text.isspace():
             return None
         mended, lines = io.StringIO(), []
@@ -197,7 +199,7 @@ class TextSheet(Sheet):
         if not lines:
             return None
         columns = self._parse(mended.getvalue(), ",").combine_chunks().columns
-        return Batch([cells.chunk(0) for cells in columns], np.array(lines))
+        return CellBatch([cells.chunk(0) for cells in columns], np.array(lines))
 
     def _mend(self, row: Row) -> list[str] | None:
         """The row's cells in the header's order, or None if it holds no data."""

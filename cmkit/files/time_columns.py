@@ -11,7 +11,7 @@ import pyarrow as pa
 from cmkit.errors import CmkitError
 from cmkit.files import spelling
 from cmkit.files.clocks import Clock, CountingClock, NumberClock, TextClock, TypedClock
-from cmkit.files.columns import Column, called, named, of_kind, quote, without
+from cmkit.files.column_hints import Column, called, named, of_kind, quote, without
 from cmkit.files.date_order import DateEvidence, stated_order
 from cmkit.files.dates import DAY, day_number
 from cmkit.files.options import DateOrder, ReadOptions, setting
@@ -32,7 +32,7 @@ class Form(IntEnum):
     UNDATED = 2
 
 
-class Choice(NamedTuple):
+class TimeChoice(NamedTuple):
     """Columns that together give a time."""
 
     form: Form
@@ -77,7 +77,7 @@ class TimeColumns:
         clocks = [(self._clock(choice), share) for choice, share in pairs]
         return [Group(clock, without(share, *clock.columns)) for clock, share in clocks]
 
-    def _find(self) -> Iterator[Choice]:
+    def _find(self) -> Iterator[TimeChoice]:
         dates = list(filter(self._holds_dates, self._columns))
         undated = without(of_kind("time", self._columns), *dates)
         taken: list[Column] = []
@@ -85,14 +85,14 @@ class TimeColumns:
             if column not in taken:
                 columns = self._with_suffix([column, *self._time_beside(column, undated)])
                 taken += columns
-                yield Choice(Form.DATED, columns)
+                yield TimeChoice(Form.DATED, columns)
         parts = [called(name, self._columns) for name in ("year|yyyy|yr", "month|mo", "day|dd")]
         if not dates and all(parts):
-            yield Choice(Form.DATED, [part[0] for part in parts])
+            yield TimeChoice(Form.DATED, [part[0] for part in parts])
         for column in without(undated, *taken):
-            yield Choice(Form.UNDATED, self._with_suffix([column]))
+            yield TimeChoice(Form.UNDATED, self._with_suffix([column]))
         for column in filter(self._counts_time, without(self._columns, *taken, *undated)):
-            yield Choice(Form.NUMBER, [column])
+            yield TimeChoice(Form.NUMBER, [column])
 
     def _holds_dates(self, column: Column) -> bool:
         if column.kind == "time":
@@ -135,7 +135,7 @@ class TimeColumns:
             return likely or onward
         return spelling.is_time_name(column.name) or (likely and onward)
 
-    def _demerit(self, choice: Choice) -> tuple[bool, Form, bool, bool, int]:
+    def _demerit(self, choice: TimeChoice) -> tuple[bool, Form, bool, bool, int]:
         first = choice.columns[0]
         different = max(len(c.cells.unique()) for c in (*choice.columns, *self._addends(choice)))
         stands_still = different == 1 < len(first.cells)
@@ -148,7 +148,7 @@ class TimeColumns:
             -different,
         )
 
-    def _addends(self, choice: Choice) -> dict[Column, int]:
+    def _addends(self, choice: TimeChoice) -> dict[Column, int]:
         """Columns such as hours to go with a date, each with the nanoseconds in its 1."""
 
         def counting(unit: str, most: float, name: str = "") -> dict[Column, int]:
@@ -168,7 +168,7 @@ class TimeColumns:
             return hours | counting("min", 59) | counting("s", 60) | counting("ms", 999.999)
         return counting("d", 1, "time") or counting("s", DAY / TICKS["s"])
 
-    def _clock(self, choice: Choice) -> Clock:
+    def _clock(self, choice: TimeChoice) -> Clock:
         first, addends = choice.columns[0], self._addends(choice)
         if pa.types.is_temporal(first.cells.type) and len(choice.columns) == 1 and not addends:
             return TypedClock(first)
@@ -214,7 +214,7 @@ def _is_at_midnight(column: Column) -> bool:
     return column.all_match(r"\d{1,8}|[^:]*\D[^:]*|.*\b0?0:00[0:.]*|.* 12:00[0:]* AM")
 
 
-def _repeating_shares(times: list[Choice], rest: list[Column]) -> list[list[Column]]:
+def _repeating_shares(times: list[TimeChoice], rest: list[Column]) -> list[list[Column]]:
     """Each time's own columns, where the pattern repeats as in time, value, time, value."""
     starts = [choice.start for choice in times]
     rest = [column for column in rest if column.kind or not column.is_called(r"column \d+")]

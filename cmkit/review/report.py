@@ -13,7 +13,7 @@ from cmkit.review.render import STATIC, templates
 from cmkit.times import now, to_ns
 
 if TYPE_CHECKING:
-    from cmkit.api import Result
+    from cmkit.batch.api import Result
 
 _POINTS = 150_000  # in the whole file, which then takes about 5 MB
 _MOST_SIGNALS = 64

@@ -15,7 +15,7 @@ from cmkit.review import charts, faults
 from cmkit.review.charts import POINTS, Curve, Json
 from cmkit.store import history, kept, samples
 from cmkit.store import tables as t
-from cmkit.store.columns import stamp, stamps, unstamp
+from cmkit.store.column_types import stamp, stamps, unstamp
 from cmkit.store.database import driver
 from cmkit.store.names import number_of
 from cmkit.store.samples import HOUR

@@ -4,7 +4,7 @@ from sqlite3 import Connection
 
 from cmkit.contracts.source import Block
 from cmkit.store import samples, scores
-from cmkit.store.columns import stamp, unstamp
+from cmkit.store.column_types import stamp, unstamp
 from cmkit.store.names import TagLists
 from cmkit.times import SECOND
 

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 Tags = tuple[str, ...]
 
 
-class Numbers(dict[Hashable, int]):
+class NameIds(dict[Hashable, int]):
     """Name or tags -> number, made on first use. Good for one writer until a write fails."""
 
     db: Connection

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy.types import Boolean, Double, Integer, TypeEngine
 
-from cmkit.store.columns import Time
+from cmkit.store.column_types import Time
 from cmkit.store.views import BOX_VIEWS, FAULT_VIEWS, View
 
 _KINDS = {Time: "time", Boolean: "boolean", Integer: "integer", Double: "number"}

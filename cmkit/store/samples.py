@@ -10,8 +10,8 @@ import numpy as np
 
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.store import bulk
-from cmkit.store.columns import stamps
-from cmkit.store.names import Numbers, TagLists, Tags
+from cmkit.store.column_types import stamps
+from cmkit.store.names import NameIds, TagLists, Tags
 from cmkit.times import SECOND
 
 HOUR = 3600 * SECOND
@@ -39,7 +39,7 @@ def between(block: Block, start: int, end: int) -> Block:
     return block if inside.all() else Block(block.tags, block.times[inside], block.values[inside])
 
 
-def append(db: Connection, numbers: Numbers, items: Iterable[tuple[str, int, Block]]) -> None:
+def append(db: Connection, numbers: NameIds, items: Iterable[tuple[str, int, Block]]) -> None:
     small, large = [], []
     for asset, position, block in items:
         if block.values.size >= _WORTH_A_CHUNK:
@@ -50,7 +50,7 @@ def append(db: Connection, numbers: Numbers, items: Iterable[tuple[str, int, Blo
     _file(db, numbers, large)
 
 
-def file_recent(db: Connection, numbers: Numbers) -> None:
+def file_recent(db: Connection, numbers: NameIds) -> None:
     """Join each asset's recent rows into chunks."""
     tag_lists = TagLists(db)
     assets = db.execute(f"{_RECENT} GROUP BY asset").fetchall()
@@ -69,7 +69,7 @@ def _runs(tag_lists: TagLists, *joined: str) -> Iterator[tuple[int, Block]]:
         times, readings = times[size:], readings[size * len(names) :]
 
 
-def _file(db: Connection, numbers: Numbers, blocks: list[tuple[int, int, Block]]) -> None:
+def _file(db: Connection, numbers: NameIds, blocks: list[tuple[int, int, Block]]) -> None:
     chunks, outlines = [], []
     for asset, position, (tags, times, values) in blocks:
         step = max(1, _LARGEST_CHUNK // (len(tags) + 1))

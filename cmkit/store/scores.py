@@ -7,8 +7,8 @@ import numpy as np
 
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.store import bulk
-from cmkit.store.columns import stamp, stamps, unstamp
-from cmkit.store.names import Numbers
+from cmkit.store.column_types import stamp, stamps, unstamp
+from cmkit.store.names import NameIds
 
 TAGS = ("score", "limit")
 _WORTH_FILING = 100  # rows; about a page
@@ -22,7 +22,7 @@ _PEAKS = """INSERT INTO score_hours
 
 
 def append(
-    db: Connection, numbers: Numbers, items: Iterable[tuple[str, Times, Floats, float | Floats]]
+    db: Connection, numbers: NameIds, items: Iterable[tuple[str, Times, Floats, float | Floats]]
 ) -> None:
     assets: list[int] = []
     limits: list[float] = []

@@ -21,7 +21,7 @@ from cmkit.errors import CmkitError
 from cmkit.store import bulk, history, kept, lifecycle, models, samples, scores
 from cmkit.store import tables as t
 from cmkit.store.batch import AssetStatus, Batch
-from cmkit.store.columns import stamp, stamps
+from cmkit.store.column_types import stamp, stamps
 from cmkit.store.database import (
     PATIENCE,
     StoreUnavailableError,
@@ -31,7 +31,7 @@ from cmkit.store.database import (
     upgrade,
 )
 from cmkit.store.models import ModelRecord
-from cmkit.store.names import Numbers, TagLists, number_of
+from cmkit.store.names import NameIds, TagLists, number_of
 from cmkit.store.retention import Retention
 from cmkit.store.upkeep import Upkeep, prune_outbox
 from cmkit.times import now, to_ns
@@ -47,7 +47,7 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.path = self.folder / "cmkit.db"
         self._engine = sqlite_engine(URL.create("sqlite", database=str(self.path)))
-        self._numbers = Numbers()
+        self._numbers = NameIds()
         self._upkeep = Upkeep(self.folder)
         self._lock = threading.Lock()
         upgrade(self._engine, on_box=True)
@@ -282,7 +282,7 @@ def _replace(db: sqlite3.Connection, table: str, rows: list[tuple[Any, ...]]) ->
     bulk.insert(db, f"REPLACE INTO {table} {{}}", rows)
 
 
-def _status_rows(numbers: Numbers, status: dict[str, AssetStatus]) -> list[tuple[Any, ...]]:
+def _status_rows(numbers: NameIds, status: dict[str, AssetStatus]) -> list[tuple[Any, ...]]:
     times = stamps(np.array([s.last_data or 0 for s in status.values()], np.int64))
     return [
         (

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from typing import Any, TypeVar
 
 from cmkit.store import kept, samples, scores
-from cmkit.store.columns import stamp, unstamp
+from cmkit.store.column_types import stamp, unstamp
 from cmkit.store.names import TagLists
 from cmkit.store.retention import Retention
 from cmkit.times import SECOND

@@ -17,7 +17,7 @@ from sqlalchemy import (
     Text,
 )
 
-from cmkit.store.columns import Time, Words
+from cmkit.store.column_types import Time, Words
 
 metadata = MetaData()
 

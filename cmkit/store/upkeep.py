@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cmkit.store import samples, scores
-from cmkit.store.names import Numbers
+from cmkit.store.names import NameIds
 from cmkit.store.retention import Retention
 from cmkit.store.sweep import Sweep, size
 
@@ -28,12 +28,12 @@ class Upkeep:
         self._filed_at = -float(_FILE_EVERY)
         self._to_age: list[int] = []
 
-    def file_recent(self, db: sqlite3.Connection, numbers: Numbers) -> None:
+    def file_recent(self, db: sqlite3.Connection, numbers: NameIds) -> None:
         samples.file_recent(db, numbers)
         scores.file_recent(db)
         self._filed_at = time.monotonic()
 
-    def run(self, db: sqlite3.Connection, numbers: Numbers, retention: Retention) -> dict[str, int]:
+    def run(self, db: sqlite3.Connection, numbers: NameIds, retention: Retention) -> dict[str, int]:
         used, allocated = size(db)
         disk = shutil.disk_usage(self.folder)
         reserve = min(RESERVE, disk.total // 8)

@@ -22,12 +22,12 @@ from sqlalchemy import (
 from sqlalchemy.sql.expression import SelectBase
 
 from cmkit.store import tables as t
-from cmkit.store.columns import Now
+from cmkit.store.column_types import Now
 from cmkit.store.states import STATES
 
 SILENT_AFTER = 60  # seconds without a report after which the daemon counts as not running
 
-Columns = dict[str, tuple[ColumnElement[Any], str]]
+SignalRoles = dict[str, tuple[ColumnElement[Any], str]]
 
 
 class View(NamedTuple):
@@ -41,22 +41,22 @@ class View(NamedTuple):
         return table(self.name, *(column(c.name, c.type) for c in self.query.selected_columns))
 
 
-def _documented(source: Table) -> Columns:
+def _documented(source: Table) -> SignalRoles:
     return {c.name: (c, c.doc) for c in source.c if c.doc}
 
 
-def _select(columns: Columns) -> Select[Any]:
+def _select(columns: SignalRoles) -> Select[Any]:
     return select(*(expression.label(name) for name, (expression, _) in columns.items()))
 
 
-def _view(name: str, about: str, columns: Columns, *conditions: ColumnElement[bool]) -> View:
+def _view(name: str, about: str, columns: SignalRoles, *conditions: ColumnElement[bool]) -> View:
     docs = {name: doc for name, (_, doc) in columns.items()}
     return View(name, about, _select(columns).where(*conditions), docs)
 
 
 _e = t.episodes.c
-_ASSET: Columns = {"asset": (t.names.c.name, "The asset.")}
-_OWNER: Columns = {"box": (_e.box, "The installation."), "asset": (_e.asset, "The asset.")}
+_ASSET: SignalRoles = {"asset": (t.names.c.name, "The asset.")}
+_OWNER: SignalRoles = {"box": (_e.box, "The installation."), "asset": (_e.asset, "The asset.")}
 
 
 def _asset_is(number: Column[int]) -> ColumnElement[bool]:

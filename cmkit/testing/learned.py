@@ -20,7 +20,7 @@ from cmkit.contracts.source import Floats
 from cmkit.testing.common import check_plugin, must_work, require
 
 AnyLearned = TypeVar("AnyLearned", bound=Learned)
-Judge = Callable[[Windows], Scores]
+WindowScorer = Callable[[Windows], Scores]
 _FAULTY = 1
 
 
@@ -53,7 +53,7 @@ def check_scorer(scorer: Scorer) -> None:
         rebuilders[healthy.runs[0].shape[1]] = rebuild = _pca(healthy, fresh.shape)
         fresh.fit(healthy, rebuild)
 
-    def judge(fitted: Scorer) -> Judge:
+    def judge(fitted: Scorer) -> WindowScorer:
         return lambda windows: fitted.score(windows, rebuilders[windows.series.shape[1]](windows))
 
     _check_judge(scorer, "score()", fit, judge, None)
@@ -92,7 +92,7 @@ def _fit_detector(fresh: Detector, healthy: Healthy) -> None:
     fresh.fit(healthy)
 
 
-def _judge_by_rebuilding(fitted: Detector) -> Judge:
+def _judge_by_rebuilding(fitted: Detector) -> WindowScorer:
     def judge(windows: Windows) -> Scores:
         rebuilt = fitted.rebuild(windows)
         require(
@@ -133,7 +133,7 @@ def _restored(fitted: AnyLearned) -> AnyLearned:
     return fresh
 
 
-def _scores(judge: Judge, windows: Windows, what: str, advice: str = "") -> Scores:
+def _scores(judge: WindowScorer, windows: Windows, what: str, advice: str = "") -> Scores:
     own = windows._replace(series=windows.series.copy())
     with must_work(what, advice):
         result: Any = judge(own)
@@ -156,7 +156,7 @@ def _check_judge(
     model: AnyLearned,
     what: str,
     fit: Callable[[AnyLearned, Healthy], None],
-    judge_of: Callable[[AnyLearned], Judge],
+    judge_of: Callable[[AnyLearned], WindowScorer],
     scorer: str | None,
 ) -> None:
     fitted = _fitted(model, fit, _healthy(3, scorer))

@@ -5,9 +5,9 @@ import pytest
 
 from cmkit import Block, Episode, Event, Reading, now
 from cmkit.config import SinkConfig
-from cmkit.daemon.feed import MOST_QUEUED, Feed, sort_out
 from cmkit.daemon.logs import Plain, RateLimit
 from cmkit.daemon.routing import Router
+from cmkit.daemon.source_runner import MOST_QUEUED, SourceRunner, to_blocks
 from cmkit.registry import Registry
 from support.common import wait_for
 
@@ -25,18 +25,18 @@ def test_blocks_are_dealt_to_each_asset_in_its_own_order_of_signals():
 
 
 def test_a_bad_reading_has_no_value_and_junk_from_a_plugin_is_an_error():
-    ((_, _, values),), _ = sort_out([Reading("a", now(), None), Reading("a", now(), True)])
+    ((_, _, values),), _ = to_blocks([Reading("a", now(), None), Reading("a", now(), True)])
     np.testing.assert_equal(values, [[np.nan], [1]])
     with pytest.raises(TypeError, match="not dict"):
-        sort_out([{"a": 1}])
+        to_blocks([{"a": 1}])
     with pytest.raises(TypeError, match="its time is a datetime"):
-        sort_out([Reading("a", 1.5, now())])
+        to_blocks([Reading("a", 1.5, now())])
     with pytest.raises(TypeError, match="a Block needs"):
-        sort_out([block("ab", [1], [[1]])])
+        to_blocks([block("ab", [1], [[1]])])
 
 
 def test_a_source_that_outruns_the_pipeline_is_held_back_and_loses_nothing(caplog):
-    feed = Feed(Registry.installed().create("source", "simulator"), lambda: None)
+    feed = SourceRunner(Registry.installed().create("source", "simulator"), lambda: None)
     feed.source.live = True
     feed.thread.start()
     wait_for(lambda: feed.behind)

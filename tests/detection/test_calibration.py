@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmkit import CmkitError, Healthy, Scores, Shape, TooLittleDataError, Windows
-from cmkit.engine.calibration import calibrate, standardisation
+from cmkit.engine.learn.calibration import calibrate, standardisation
 
 SHAPE = Shape(16, 4, 1)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmkit.engine.align import Aligner, estimate_period
+from cmkit.engine.align.grid import Aligner, estimate_period
 from cmkit.times import SECOND
 
 NAN = np.nan

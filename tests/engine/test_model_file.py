@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cmkit
-from cmkit.model_file import pack_model
+from cmkit.models.file import pack_model
 from support.pipeline import frame, plant
 
 

@@ -5,8 +5,9 @@ from functools import partial
 
 import pytest
 
-from cmkit import CmkitError, TooLittleDataError, jobs
-from cmkit.jobs import run_jobs
+from cmkit import CmkitError, TooLittleDataError
+from cmkit.batch import jobs
+from cmkit.batch.jobs import run_jobs
 from support.cluster import dask_cluster, square, square_when_told
 from support.common import free_port, wait_for
 

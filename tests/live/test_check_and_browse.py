@@ -5,8 +5,9 @@ import tomllib
 
 import pytest
 
-from cmkit import Tag, probe
+from cmkit import Tag
 from cmkit.config import load_config
+from cmkit.daemon import probe
 from cmkit.errors import CmkitError
 from cmkit.testing import check_source
 from support.common import cmkit, free_port, wait_for

@@ -15,7 +15,7 @@ def clock(monkeypatch):
     """Our own clock, in seconds. The device's reads START at 0."""
     clock = SimpleNamespace(now=0.0, time_ns=lambda: START + 3600 * SECOND)
     clock.monotonic_ns = lambda: round(clock.now * SECOND)
-    monkeypatch.setattr("cmkit.hold.clocks", clock)
+    monkeypatch.setattr("cmkit.contracts.hold.clocks", clock)
     return clock
 
 

@@ -22,7 +22,7 @@ either_way = pytest.mark.parametrize("poll", [False, True], ids=["subscribed", "
 def in_a_hurry(monkeypatch):
     monkeypatch.setattr(source, "RETRY_INTERVAL", 0.2)
     for wait in "GRACE", "FIRST_GRACE", "LAG":
-        monkeypatch.setattr(f"cmkit.hold.{wait}", SECOND // 2)
+        monkeypatch.setattr(f"cmkit.contracts.hold.{wait}", SECOND // 2)
 
 
 def host(server, names, period=0.1, context=None, **options):

@@ -196,7 +196,7 @@ def test_browsing_asks_for_a_birth_and_lists_its_metrics(tmp_path):
 
 
 def test_a_silent_node_is_not_vouched_for_until_its_death_is_overdue(monkeypatch):
-    monkeypatch.setattr("cmkit.hold.LAG", 0)
+    monkeypatch.setattr("cmkit.contracts.hold.LAG", 0)
     context = SourceContext(tags={VIB: 0.01})
     session = sparkplug.Sparkplug(context, None)
     for message in births() + data([0]):

@@ -102,7 +102,7 @@ def test_bad_input_is_named_and_changes_nothing(folder, arguments, message):
 def test_two_people_teaching_at_once_lose_nothing():
     lessons = [("cavitation", "march.csv"), ("belt slip", "may.csv")]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda lesson: command("teach", "pump.cmk", *lesson), lessons))
+        list(pool.map(lambda training_set: command("teach", "pump.cmk", *training_set), lessons))
     assert set(library().names) == {"cavitation", "belt slip"}
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import cmkit
-from cmkit.engine import teaching
+from cmkit.engine.modes import teaching
 from cmkit_plugins.simulator.plant import PRESETS, SIGNALS, Fault
 from support.pipeline import Play, clock, frame
 from support.pump import faulty, healthy, named

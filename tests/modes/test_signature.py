@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmkit.engine.signature import Reference, moments, rearranged
+from cmkit.engine.modes.signature import Reference, moments, rearranged
 
 RANDOM = np.random.default_rng(0)
 HEALTHY, STRETCH = RANDOM.normal(size=(5000, 3)), RANDOM.normal(size=(300, 3))

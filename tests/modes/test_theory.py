@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cmkit
-from cmkit.engine.teaching import lookalikes
+from cmkit.engine.modes.teaching import lookalikes
 from cmkit.subspace import gap, hankel_basis, principal_angles
 from cmkit_plugins.simulator.plant import ACTUATORS, SIGNALS, A, B, C, D, Fault
 from support.pump import faulty, healthy, named

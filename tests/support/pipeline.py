@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cmkit.engine.monitor import Monitor
+from cmkit.engine.learn.training import train
 from cmkit.engine.results import Verdicts
-from cmkit.engine.settings import Settings
-from cmkit.engine.training import train
+from cmkit.engine.runner import Runner
+from cmkit.settings.asset import Settings
 from cmkit.times import SECOND, to_ns
 
 START = 1_700_000_000 * SECOND
@@ -39,28 +39,28 @@ class Play:
 
     def __init__(self, names=NAMES, model=None, **settings):
         settings = Settings(**{"learn": 1000} | settings)
-        self.monitor = Monitor("pump", names, 1.0, settings, {"flow": "m3/h"})
+        self.runner = Runner("pump", names, 1.0, settings, {"flow": "m3/h"})
         if model:
-            self.monitor.use(model)
+            self.runner.use(model)
         self.parts, self.changes, self.states = [], [], []
 
     def push(self, values, times=None, cuts=()):
         times = clock(len(values)) if times is None else times
         for start, stop in pairwise([0, *sorted(cuts), len(values)]):
-            self._keep(self.monitor.push(times[start:stop], values[start:stop]))
+            self._keep(self.runner.push(times[start:stop], values[start:stop]))
         return self
 
     def flush(self):
-        self._keep(self.monitor.flush())
+        self._keep(self.runner.flush())
         return self
 
     def _keep(self, update):
         self.parts += update.parts
         self.changes += update.changes
         self.states += [((time - START) // SECOND, state) for time, state in update.states]
-        if self.monitor.ready_to_train:
-            self.monitor.use(train(self.monitor.lesson()))
-            self._keep(self.monitor.resume())
+        if self.runner.ready_to_train:
+            self.runner.use(train(self.runner.training_set()))
+            self._keep(self.runner.resume())
 
     @property
     def verdicts(self):

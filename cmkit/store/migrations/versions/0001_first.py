@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import context, op
 
-from cmkit.store.columns import Time, Words
+from cmkit.store.column_types import Time, Words
 
 revision = "0001"
 down_revision = None

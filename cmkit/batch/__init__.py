@@ -1,0 +1,1 @@
+"""Work on recordings: the Python API, and what `train`, `score` and `scan` share."""

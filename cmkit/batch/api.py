@@ -1,0 +1,215 @@
+"""The Python API: what `cmkit train`, `score` and `scan` do, on DataFrames or files."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cmkit.batch.replay import Learn, Progress, Replay, no_progress, teach_from, train_on
+from cmkit.contracts.episode import AssetState, Episode
+from cmkit.contracts.source import Block, Times
+from cmkit.engine.learn import training
+from cmkit.engine.learn.model import Model
+from cmkit.engine.results import Update, Verdicts
+from cmkit.engine.runner import Runner
+from cmkit.errors import CmkitError, blamed_on
+from cmkit.files import ReadOptions, Table, frame_table, open_table
+from cmkit.models.file import load_model
+from cmkit.settings.asset import Settings
+from cmkit.settings.validation import validate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "pd.DataFrame | pd.Series[Any] | Table | str | PathLike[str]"
+Trained: TypeAlias = Model | str | PathLike[str]
+DEFAULT_LEARN = "30%"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What was found in one recording."""
+
+    name: str
+    signals: tuple[str, ...]
+    units: Mapping[str, str]
+    verdicts: Verdicts
+    episodes: list[Episode]
+    states: list[tuple[int, AssetState]]
+    summary: str
+    notes: list[str]
+    """What a user should know: rows that were lost, and columns that are not modelled."""
+    model: Model | None = None
+    samples: Block | None = None
+
+    @classmethod
+    def of(cls, replay: Replay, updates: Iterable[Update]) -> "Result":
+        verdicts = Verdicts.join([part for update in updates for part in update.parts])
+        runner = replay.runner
+        assert runner.model
+        return cls(
+            name=replay.name,
+            signals=runner.signals,
+            units=runner.layout.units,
+            verdicts=verdicts,
+            episodes=replay.episodes,
+            states=replay.states,
+            summary=f"{runner.model.about.summary()}, judged {replay.judged} windows",
+            notes=replay.notes,
+            model=runner.model,
+        )
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """The score table, indexed by time."""
+        import pandas as pd
+
+        columns = self.verdicts._asdict()
+        columns["signal"] = np.array(self.signals, object)[self.verdicts.signal]
+        times = pd.DatetimeIndex(columns.pop("times").view("M8[ns]"), tz="UTC", name="time")
+        return pd.DataFrame(columns, times)
+
+    @property
+    def faults(self) -> "pd.DataFrame":
+        """One row per episode."""
+        import pandas as pd
+
+        columns = ["kind", "started_at", "ended_at", "peak_score", "mode", "top_signal", "message"]
+        rows = [[getattr(episode, name) for name in columns] for episode in self.episodes]
+        return pd.DataFrame(rows, columns=columns)
+
+
+def train(
+    healthy: "Data | Sequence[Data]",
+    *,
+    faults: "Mapping[str, Data | Sequence[Data]] | None" = None,
+    reading: ReadOptions | None = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Model:
+    """One model from healthy recordings. `settings` are an asset's keys in a config.
+
+    `faults` are recordings of named faults, which an autoencoder learns to keep apart.
+    """
+    checked = validate(Settings, settings)
+    training.with_plugins(checked.learning)
+
+    def tables(data: "Data | Sequence[Data]") -> Iterable[tuple[str, Table]]:
+        several = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+        return (_open(one, reading) for one in several)
+
+    known = {name: tables(data) for name, data in (faults or {}).items()}
+    return train_on(tables(healthy), checked, known, progress)
+
+
+def teach(
+    model: Trained, mode: str, *recordings: Data, reading: ReadOptions | None = None
+) -> Model:
+    """A copy of `model` that also knows the fault `mode`, from recordings of it."""
+    return teach_from(model_of(model), mode, (_open(data, reading) for data in recordings))[0]
+
+
+def score(
+    model: Trained,
+    data: Data,
+    *,
+    name: str | None = None,
+    reading: ReadOptions | None = None,
+    **settings: Any,
+) -> Result:
+    """Judge one recording with a model."""
+    model, checked = model_of(model), validate(Settings, settings).for_trained()
+    found, table = _open(data, reading)
+    with blamed_on(found):
+        replay = Replay.scoring(name or found, table, model, checked)
+        return Result.of(replay, replay)
+
+
+def scan(
+    data: Data,
+    learn: Learn = DEFAULT_LEARN,
+    *,
+    name: str | None = None,
+    reading: ReadOptions | None = None,
+    **settings: Any,
+) -> Result:
+    """Learn the start of a recording and judge the rest.
+
+    `learn` is a number of rows, a share ("30%"), running time ("7d") or the time to stop at.
+    """
+    checked = validate(Settings, settings)
+    found, table = _open(data, reading)
+    with blamed_on(found):
+        replay = Replay.scanning(name or found, table, learn, checked)
+        return Result.of(replay, replay)
+
+
+class Stream:
+    """Judges samples as they come, exactly as the daemon would."""
+
+    def __init__(self, model: Trained, name: str = "asset", **settings: Any) -> None:
+        model, checked = model_of(model), validate(Settings, settings).for_trained()
+        self._runner = Runner.of(model, name, model.signals, checked)
+
+    @property
+    def state(self) -> AssetState:
+        return self._runner.state
+
+    def push(self, times: ArrayLike, values: ArrayLike) -> Update:
+        """times (n,): datetimes, or nanoseconds since 1970 UTC. values (n, q), with NaN where one
+        is missing: a DataFrame, or in the order of `model.signals`. One time and row work too."""
+        try:
+            if hasattr(values, "keys"):
+                values = np.transpose([values[name] for name in self._runner.signals])  # type: ignore[index]
+            times, values = _nanoseconds(times), np.array(values, np.float64, ndmin=2)
+        except KeyError as error:
+            raise CmkitError(f"the signal {error} is missing") from None
+        except (TypeError, ValueError) as error:
+            raise CmkitError(f"push takes times and numbers: {error}") from None
+        if values.shape != (len(times), len(self._runner.signals)):
+            raise CmkitError(
+                f"{len(times)} times and {len(self._runner.signals)} signals do not go with "
+                f"values of shape {values.shape}"
+            )
+        return self._runner.push(times, values)
+
+    def flush(self) -> Update:
+        """Stop waiting for late samples."""
+        return self._runner.flush()
+
+
+def model_of(model: Trained) -> Model:
+    return model if isinstance(model, Model) else load_model(Path(model))
+
+
+def table_of(data: Data, reading: ReadOptions | None) -> Table:
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | PathLike):
+        return open_table(Path(data), reading)
+    import pandas as pd
+
+    if not isinstance(data, pd.DataFrame | pd.Series):
+        raise CmkitError(f"data must be a DataFrame or a file's path, not {type(data).__name__}")
+    return frame_table(pd.DataFrame(data), reading)
+
+
+def _open(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
+    return str(data) if isinstance(data, str | PathLike) else "data", table_of(data, reading)
+
+
+def _nanoseconds(given: ArrayLike) -> Times:
+    times = np.array(given, ndmin=1)
+    if times.dtype.kind == "i":
+        return times.astype(np.int64, copy=False)
+    if times.dtype.kind == "O":
+        import pandas as pd
+
+        times = pd.to_datetime(times, utc=True).tz_localize(None).to_numpy()
+    if times.dtype.kind != "M" or np.isnat(times).any():
+        raise ValueError("each time must be a datetime or whole nanoseconds since 1970")
+    return times.astype("M8[ns]").view(np.int64)

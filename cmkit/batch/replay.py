@@ -1,0 +1,246 @@
+"""Drives the pipeline over recordings, training in between where it asks for a model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cmkit.contracts.episode import AssetState, Episode
+from cmkit.contracts.source import Block
+from cmkit.engine.align.grid import estimate_period
+from cmkit.engine.learn import training
+from cmkit.engine.learn.model import Model
+from cmkit.engine.modes import teaching
+from cmkit.engine.results import Update
+from cmkit.engine.runner import Runner
+from cmkit.errors import CmkitError, TooLittleDataError, blamed_on, suggestion
+from cmkit.settings.asset import Settings
+from cmkit.times import SECOND, parse_duration, spell_duration, to_ns
+
+if TYPE_CHECKING:  # the reader takes 50 MB, which a daemon on live data should not pay
+    from cmkit.files import Table
+
+Progress = Callable[[float], None]
+Recordings = Iterable[tuple[str, "Table"]]
+Learn = int | str | datetime | timedelta
+FOREVER = 3e9
+"""Seconds of learning that never end by themselves."""
+_HEAD_ROWS = 32768
+
+
+def no_progress(done: float) -> None:
+    pass
+
+
+class Replay:
+    """One recording's way through the pipeline. Iterate it once; the summary fills as you go."""
+
+    def __init__(self, name: str, table: Table, runner: Runner) -> None:
+        self.name, self.table, self.runner = name, table, runner
+        self.learn_rows: int | None = None
+        """Rows of the file after which learning ends, if the monitor is not to end it."""
+        self.on_training: Progress = no_progress
+        self.on_judging: Progress = no_progress
+        self.states: list[tuple[int, AssetState]] = []
+        self.judged = 0
+        self._episodes: dict[tuple[str, datetime], Episode] = {}
+
+    @classmethod
+    def scoring(cls, name: str, table: Table, model: Model, settings: Settings) -> Replay:
+        running = settings.running or model.about.learning.running
+        needed = {*model.about.columns.watched, *([running.signal] if running else [])}
+        wanted = dict.fromkeys(
+            [*(s for s in model.signals if s in needed), *needed, *settings.signals]
+        )
+        signals = _present(table, wanted)
+        if table.count_rows() > 1:
+            period = _period(table, signals)
+            if not settings.period and period > 1.5 * model.about.period:
+                raise CmkitError(
+                    f"it has a sample every {spell_duration(period)}, but the model learned one "
+                    f"every {spell_duration(model.about.period)}"
+                )
+        return cls(name, table, Runner.of(model, name, signals, settings, table.units))
+
+    @classmethod
+    def scanning(cls, name: str, table: Table, learn: Learn, settings: Settings) -> Replay:
+        rows, seconds = _learning_span(table, learn)
+        period = settings.period or _period(table, table.signals, rows, seconds)
+        settings = settings.model_copy(update={"learn": seconds or FOREVER})
+        replay = cls(name, table, Runner(name, _all(table), period, settings, table.units))
+        replay.learn_rows = rows
+        return replay
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return sorted(self._episodes.values(), key=lambda e: (e.started_at, e.subject))
+
+    @property
+    def notes(self) -> list[str]:
+        model, late = self.runner.model, self.runner.aligner.late
+        lost = [f"{late} rows came too long after newer ones and were left out"] if late else []
+        return [*self.table.warnings, *lost, *(model.about.columns.notes() if model else ())]
+
+    def __iter__(self) -> Iterator[Update]:
+        for update in self._updates():
+            self.states += update.states
+            self.judged += sum(len(part.times) for part in update.parts)
+            for change in update.changes:
+                self._episodes[change.episode.subject, change.episode.started_at] = change.episode
+            if self.runner.model:
+                self.on_judging(self.table.progress)
+            yield update
+        runner = self.runner
+        if not runner.model:
+            had = spell_duration(runner.sample.rows * runner.period)
+            raise TooLittleDataError(f"it has only {had} of running time, and all went to learning")
+        if not self.judged:
+            raise TooLittleDataError(
+                f"nothing could be judged: that takes {runner.model.shape.window} rows in a row "
+                "with values, without a gap, while the machine runs"
+            )
+
+    def _updates(self) -> Iterator[Update]:
+        runner, left = self.runner, self.learn_rows
+        for _, times, values in self.table.blocks(runner.signals):
+            if left is not None and left <= len(times):
+                yield runner.push(times[:left], values[:left])
+                yield runner.flush()
+                yield self._train()
+                times, values, left = times[left:], values[left:], None
+            elif left is not None:
+                left -= len(times)
+            yield runner.push(times, values)
+            if runner.ready_to_train:
+                yield self._train()
+        yield runner.flush()
+        if runner.ready_to_train:
+            yield self._train()
+
+    def _train(self) -> Update:
+        self.runner.use(training.train(self.runner.training_set(), self.on_training))
+        return self.runner.resume()
+
+
+def train_on(
+    healthy: Recordings, settings: Settings, faults: Mapping[str, Recordings], progress: Progress
+) -> Model:
+    training_set = training_set_from(healthy, settings)
+    faults = {teaching.checked_name(name): list(tables) for name, tables in faults.items()}
+    known = {
+        name: training_set_from(tables, settings, training_set).runs
+        for name, tables in faults.items()
+    }
+    model = training.train(replace(training_set, faults=known), progress)
+    for name, tables in faults.items():
+        model, _ = teach_from(model, name, tables)
+    return model
+
+
+def teach_from(model: Model, mode: str, recordings: Recordings) -> tuple[Model, list[str]]:
+    """-> the model with each recording as a case of `mode`, and what a user should know."""
+    notes = []
+    for name, table in recordings:
+        with blamed_on(name):
+            scoring = Replay.scoring(name, table, model, Settings()).runner
+            settings = scoring.settings.model_copy(update={"period": scoring.period})
+            training_set = training_set_from([(name, table)], settings, scoring.training_set())
+            began = int(next(table.blocks()).times[0])
+            case, doubts = teaching.study(model, mode, training_set, began)
+            model = teaching.with_cases(model, [case])
+        notes += [f"{name}: {text}" for text in (*table.warnings, *doubts)]
+    return model, notes
+
+
+def training_set_from(
+    tables: Recordings, settings: Settings, like: training.TrainingSet | None = None
+) -> training.TrainingSet:
+    """Gather a bounded sample of recordings, on the grid and with the signals of the first one."""
+    settings = settings.model_copy(update={"learn": FOREVER})
+    runner = None
+    if like:
+        runner = Runner("", like.signals, like.period, settings)
+    for name, table in tables:
+        with blamed_on(name):
+            period = settings.period or _period(table, table.signals)
+            runner = runner or Runner(name, _all(table), period, settings, table.units)
+            if not 1 / 1.5 < period / runner.period < 1.5:
+                raise CmkitError(
+                    f"it has a sample every {spell_duration(period)}, unlike the first file's "
+                    f"{spell_duration(runner.period)}; choose one with --period"
+                )
+            for _, times, values in table.blocks(_present(table, runner.signals)):
+                runner.push(times, values)
+            runner.end_recording()
+    if runner is None:
+        raise CmkitError("no recording was given")
+    return runner.training_set()
+
+
+def _all(table: Table) -> tuple[str, ...]:
+    return (*table.signals, *table.empty)
+
+
+def _present(table: Table, wanted: Iterable[str]) -> tuple[str, ...]:
+    for name in (wanted := tuple(wanted)):
+        if name not in _all(table):
+            raise CmkitError(f"the signal {name!r} is missing{suggestion(name, table.signals)}")
+    return wanted
+
+
+def _period(
+    table: Table, signals: Sequence[str], rows: int | None = None, seconds: float | None = None
+) -> float:
+    """Estimated from the start of the file, and never from beyond the part that is learned."""
+    head: list[Block] = []
+    rows = min(rows or _HEAD_ROWS, _HEAD_ROWS)
+    for block in table.blocks(signals):
+        head.append(block)
+        if sum(len(block.times) for block in head) >= rows:
+            break
+    _, times, values = zip(*head, strict=True)
+    first = np.concatenate(times)[:rows]
+    count = np.count_nonzero(first - first[0] <= (seconds or FOREVER) * SECOND)
+    return estimate_period(
+        first[: max(count, 2)], np.concatenate(values)[: len(first)][: max(count, 2)]
+    )
+
+
+def _learning_span(table: Table, learn: Learn) -> tuple[int | None, float | None]:
+    """-> the file's rows, or else the seconds of running time, to learn from."""
+    if isinstance(learn, timedelta):
+        return None, max(learn.total_seconds(), 1e-9)
+    text = learn.isoformat() if isinstance(learn, datetime) else str(learn).strip()
+    total = table.count_rows()
+    if text.isdecimal():
+        rows = int(text)
+    elif percent := re.fullmatch(r"(\d+\.?\d*)\s*%", text):
+        rows = int(total * float(percent[1]) / 100)
+    else:
+        try:
+            return None, parse_duration(text) or 1e-9
+        except ValueError:
+            until = _moment(text, table)
+        rows = sum(int(np.count_nonzero(block.times < until)) for block in table.blocks())
+    if not 1 < rows < total:
+        left = "nothing to judge" if rows >= total else "too few to learn from"
+        raise TooLittleDataError(
+            f"--learn {text} takes {rows} of its {total} rows, which leaves {left}"
+        )
+    return rows, None
+
+
+def _moment(text: str, table: Table) -> int:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise CmkitError(
+            f"--learn {text!r} is not a number of rows (400), a share (30%), a duration (7d) "
+            "or a time (2024-03-01T12:00)"
+        ) from None
+    return to_ns(moment.replace(tzinfo=moment.tzinfo or table.zone))

@@ -1,0 +1,6 @@
+"""The daemon's TOML file."""
+
+from cmkit.config.loading import load_config
+from cmkit.config.schema import AssetConfig, Config, SinkConfig, file_name
+
+__all__ = ["AssetConfig", "Config", "SinkConfig", "file_name", "load_config"]

@@ -1,0 +1,174 @@
+"""The keys of the daemon's config, and the sources and sinks that it makes."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache, partial
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field, PrivateAttr, field_validator
+
+from cmkit.contracts.episode import Event, EventType, Kind, stable_id
+from cmkit.contracts.plugin import ConfigPath, Options, Seconds
+from cmkit.errors import CmkitError, blamed_on
+from cmkit.registry import PluginKind, Registry
+from cmkit.settings.asset import Choice, Settings
+from cmkit.settings.secrets import describe, from_environment
+from cmkit.settings.validation import validate
+from cmkit.store.retention import Retention
+
+if TYPE_CHECKING:
+    from cmkit import Sink, Source, SourceContext
+
+
+class AssetConfig(Settings):
+    source: str
+    """The name of the source that has its signals."""
+    model: ConfigPath | None = None
+    """A file from `cmkit train`, to start from instead of learning."""
+    silence: Annotated[Seconds, Field(gt=0)] | None = None
+    """How long without data is a fault. Default: 20 s or five periods; 15 min for a waveform."""
+    library: str | None = None
+    """Assets with the same library share their taught fault modes."""
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return {name: signal.tag or name for name, signal in self.signals.items()}
+
+    def known_period(self) -> float | None:
+        if self.period or not self.model:
+            return self.period
+        from cmkit.models.file import read_description
+
+        return read_description(self.model).period
+
+
+class SinkConfig(Choice):
+    """Any sink takes these filters beside its own options."""
+
+    assets: tuple[str, ...] = ("*",)
+    """Names of assets, with `*` for any text. A connection episode has its source's name."""
+    kinds: tuple[Kind, ...] = ("machine", "sensor", "connection")
+    """Kinds of episode."""
+    events: tuple[EventType, ...] | None = None
+    """Types of event. Default: all but `updated`."""
+
+    def wants(self, event: Event, mirrors: bool) -> bool:
+        if event.muted and not mirrors and event.actor is None:
+            return False
+        chosen = event.type in self.events if self.events else mirrors or event.type != "updated"
+        return (
+            chosen
+            and (event.episode is None or event.episode.kind in self.kinds)
+            and any(event.asset == name or fnmatchcase(event.asset, name) for name in self.assets)
+        )
+
+
+class Config(Options):
+    state: ConfigPath = Field(default=Path("state"), validate_default=True)
+    """The folder that holds `cmkit.db` and the models. It must be on a local disk."""
+    http: str | None = None
+    """Where to serve the review page, `/healthz` and `/metrics`, as "127.0.0.1:8765"."""
+    http_names: tuple[str, ...] = ()
+    """Host names by which the page may be opened, beside addresses and the machine's own name."""
+    given_password: Annotated[str | None, Field(alias="password", repr=False)] = None
+    """The page's password. Any address but loopback needs one."""
+    box: str | None = None
+    """This installation's name in events and in a central database. Default: a generated one."""
+    plugins: tuple[ConfigPath, ...] = ()
+    """Plugins that are single `.py` files."""
+    retention: Retention = Retention()
+    """How long data stays in the database."""
+    sources: dict[str, Choice] = Field(default={}, repr=False)
+    assets: dict[str, AssetConfig] = {}
+    sinks: dict[str, SinkConfig] = Field(default={}, repr=False)
+    _path: Path = PrivateAttr(Path("cmkit.toml"))
+
+    @field_validator("http")
+    @classmethod
+    def _is_an_address(cls, http: str) -> str:
+        if not (match := re.fullmatch(r"[^/\s]+:(\d+)", http)) or int(match[1]) > 65535:
+            raise ValueError('write the address and the port, as in "127.0.0.1:8765"')
+        return http
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def password(self) -> str | None:
+        with blamed_on(f"{self.path}: password"):
+            password: str | None = from_environment(self.given_password, secret=True)
+        return password
+
+    def assets_of(self, source: str) -> dict[str, AssetConfig]:
+        return {name: asset for name, asset in self.assets.items() if asset.source == source}
+
+    def source_context(self, name: str) -> "SourceContext":
+        from cmkit import SourceContext
+
+        assets = self.assets_of(name).values()
+        groups = [tuple(asset.tags.values()) for asset in assets]
+        periods = [asset.known_period() for asset in assets]
+        slowest_first = sorted(
+            zip(periods, groups, strict=True), key=lambda pair: -(pair[0] or inf)
+        )
+        tags = {tag: period for period, group in slowest_first for tag in group}
+        folder = self.state / "sources" / file_name(name)
+        return SourceContext(name, tags if all(groups) else {}, [g for g in groups if g], folder)
+
+    def create_source(self, name: str, context: "SourceContext | None" = None) -> "Source":
+        context = context or self.source_context(name)
+        source: Source = self._create("source", name, self.sources[name], context)
+        for asset_name, asset in self.assets_of(name).items():
+            if source.live and not source.fixed_tags and not asset.signals:
+                raise CmkitError(
+                    f"{self.path}: assets.{asset_name}.signals: a live source needs each signal's "
+                    f"tag; `cmkit browse` lists them"
+                )
+        return source
+
+    def create_sink(self, name: str) -> "Sink":
+        sink: Sink = self._create("sink", name, self.sinks[name])
+        return sink
+
+    def check(self) -> None:
+        """Validate all that loading left alone: plugins, their options, secrets and model files."""
+        from cmkit.engine.learn.training import with_plugins
+        from cmkit.engine.runner import Runner
+        from cmkit.engine.signals import SignalSettings
+        from cmkit.models.file import load_model
+
+        if not self.assets:
+            raise CmkitError(f"{self.path}: there is nothing to watch; add an [assets.NAME] table")
+        model_in = lru_cache(maxsize=8)(partial(load_model, lean=True))
+        for name, asset in self.assets.items():
+            with blamed_on(f"{self.path}: assets.{name}"):
+                with_plugins(asset.learning)
+                if model := asset.model and model_in(asset.model):
+                    Runner.of(model, name, tuple(asset.signals) or model.signals, asset)
+                elif asset.signals:
+                    SignalSettings(tuple(asset.signals), asset, {})
+        for name in self.sources:
+            self.create_source(name)
+        for name in self.sinks:
+            self.create_sink(name)
+
+    def _create(self, kind: PluginKind, name: str, choice: Choice, *more: object) -> Any:
+        with blamed_on(f"{self.path}: {kind}s.{name}"):
+            plugin = Registry.installed().load(kind, choice.type)
+            given, folder = from_environment(choice.options), self.path.absolute().parent
+            options = validate(plugin.config_class(), given, folder, [*type(choice).model_fields])
+            try:
+                return plugin(options, *more)
+            except CmkitError:
+                raise
+            except Exception as error:
+                raise CmkitError(describe(error)) from error
+
+
+def file_name(name: str) -> str:
+    """A user's name for something, made safe and still unique as one part of a path."""
+    safe = re.sub(r"[^a-z0-9_-]", "_", name.lower())[:60]
+    return safe if safe and safe == name else f"{safe}-{stable_id(name)[:8]}"

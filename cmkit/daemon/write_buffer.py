@@ -1,0 +1,158 @@
+"""Collects what the daemon finds, and commits it as one transaction. It outlasts a store that
+cannot be written for a while."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from cmkit.contracts.episode import Episode, Event, stable_id
+from cmkit.contracts.source import Receipt
+from cmkit.engine.alarms.episodes import Change
+from cmkit.store import Batch, Retention, Store, StoreUnavailableError
+from cmkit.times import to_datetime, to_ns
+
+log = logging.getLogger(__name__)
+
+MOST_UNSTORED_BYTES = 32_000_000
+MOST_UNSTORED_EVENTS = 20_000
+_RETRY_SECONDS = 2.0
+_RECEIPT_GRACE = 30.0
+"""After an outage this long, a source that is stalled on a receipt gets it: alarms come first."""
+
+
+def identity(episode: Episode) -> tuple[str, str, str, int]:
+    return episode.asset, episode.kind, episode.subject, to_ns(episode.started_at)
+
+
+class WriteBuffer:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.batch = Batch()
+        self.receipts: list[Receipt] = []
+        self.error: str | None = None
+        """Why the store cannot be written, if it cannot."""
+        self.unstored: tuple[Event, ...] = ()
+        """Events that the sinks should not wait for, since the store is out."""
+        self.dropped: Counter[str] = Counter()
+        self._failing_since = self._retry_at = 0.0
+        self._updates: dict[str, tuple[int, Change]] = {}
+        self._changed: set[str] = set()
+        self._last_id = store.last_episode_id()
+        self._open = {identity(e): (number, uid, e) for number, uid, e in store.open_episodes()}
+
+    def open_episodes(self) -> list[Episode]:
+        return [episode for _, _, episode in self._open.values()]
+
+    def end(self, episode: Episode, at: int) -> None:
+        """Close an episode that nothing watches any more."""
+        at = max(at, to_ns(episode.started_at))
+        self.record(
+            [Change("cleared", at, episode.model_copy(update={"ended_at": to_datetime(at)}))]
+        )
+
+    def reconcile(self, stored: Iterable[Episode], own: Iterable[Episode], at: int) -> None:
+        """Replace the open episodes `stored` by a pipeline's `own`."""
+        before, now = ({identity(e): e for e in episodes} for episodes in (stored, own))
+        for key, episode in before.items():
+            if key not in now:
+                self.end(episode, at)
+        for key, episode in now.items():
+            if before.get(key) != episode:
+                self.record([Change("updated" if key in before else "raised", at, episode)])
+
+    def record(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            key = identity(change.episode)
+            if key in self._open:
+                number, uid, _ = self._open.pop(key)
+            else:
+                self._last_id += 1
+                number, uid = self._last_id, stable_id(self.store.box, *key)
+            if change.type != "cleared":
+                self._open[key] = number, uid, change.episode
+            self._updates.pop(uid, None)
+            if change.type == "updated":
+                self._updates[uid] = number, change
+            else:
+                self.batch.events.append(self._event(number, uid, change))
+
+    def release_updates(self) -> None:
+        """A growing fault sets a new peak with every sample; only the latest becomes an event."""
+        if not self.error:
+            self.batch.events += [self._event(n, uid, c) for uid, (n, c) in self._updates.items()]
+            self._updates = {}
+
+    def take_changed(self) -> set[str]:
+        """The assets whose state has changed since the last call."""
+        changed, self._changed = self._changed | {name for name, _, _ in self.batch.states}, set()
+        return changed
+
+    def _event(self, number: int, uid: str, change: Change) -> Event:
+        kind, at, episode = change
+        return Event(
+            id=stable_id(uid, kind, {"updated": at, "named": episode.mode}.get(kind)),
+            type=kind,
+            time=to_datetime(at),
+            box=self.store.box,
+            episode_id=number,
+            episode_uid=uid,
+            asset=episode.asset,
+            episode=episode,
+            message=episode.message,
+        )
+
+    @property
+    def full(self) -> bool:
+        if not self.error:
+            return False
+        blocks = sum(block.values.nbytes + 500 for _, _, block in self.batch.samples)
+        return blocks + 500 * len(self.batch.scores) > MOST_UNSTORED_BYTES
+
+    def shed(self) -> None:
+        """Give up the samples and scores that wait. Every asset must then checkpoint."""
+        batch = self.batch
+        self.dropped["samples_unstored"] += sum(len(block.times) for _, _, block in batch.samples)
+        self.dropped["scores_unstored"] += sum(len(times) for _, times, _, _ in batch.scores)
+        self.dropped["events_unstored"] += max(0, len(batch.events) - MOST_UNSTORED_EVENTS)
+        batch.samples, batch.scores = [], []
+        del batch.events[:-MOST_UNSTORED_EVENTS], batch.states[:-MOST_UNSTORED_EVENTS]
+
+    def commit(self) -> bool:
+        """Whether everything is stored now."""
+        if time.monotonic() >= self._retry_at:
+            try:
+                if self.batch != Batch():
+                    self.store.write(self.batch)
+            except StoreUnavailableError as error:
+                self._fail(error)
+            else:
+                if self.error:
+                    log.warning("the database can be written again")
+                self._changed.update(name for name, _, _ in self.batch.states)
+                self.batch, self.error, self.unstored = Batch(), None, ()
+                self._confirm()
+                return True
+        self.unstored = tuple(self.batch.events)
+        stalled = any(receipt.urgent for receipt in self.receipts)
+        if stalled and time.monotonic() - self._failing_since > _RECEIPT_GRACE:
+            self.dropped["acknowledged_unstored"] += len(self.receipts)
+            self._confirm()
+        return False
+
+    def maintain(self, retention: Retention, sinks: Collection[str]) -> None:
+        try:
+            self.dropped.update(self.store.maintain(retention, sinks))
+        except StoreUnavailableError as error:
+            self._fail(error)
+
+    def _fail(self, error: StoreUnavailableError) -> None:
+        if not self.error:
+            self._failing_since = time.monotonic()
+            log.error("%s; alarms still go out", error)
+        self.error, self._retry_at = str(error), time.monotonic() + _RETRY_SECONDS
+
+    def _confirm(self) -> None:
+        for receipt in self.receipts:
+            receipt.confirm()
+        self.receipts = []

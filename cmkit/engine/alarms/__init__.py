@@ -1,0 +1,1 @@
+"""Turns scores and limits into episodes."""

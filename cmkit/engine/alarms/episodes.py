@@ -1,0 +1,46 @@
+"""Starts, revises and ends one asset's episodes, and collects those changes for the caller."""
+
+from typing import Any, Literal, NamedTuple
+
+from cmkit.contracts.episode import Episode, Kind
+from cmkit.engine.alarms.explain import sentence
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.times import to_datetime
+
+ChangeType = Literal["raised", "updated", "named", "cleared"]
+
+
+class Change(NamedTuple):
+    type: ChangeType
+    time: int
+    episode: Episode
+
+
+class Episodes(Checkpointable):
+    """An open episode is known by its subject: a signal for a sensor fault, "" for the machine."""
+
+    checkpointed = ("open",)
+
+    def __init__(self, asset: str) -> None:
+        self.asset = asset
+        self.open: dict[str, Episode] = {}
+        self.changes: list[Change] = []
+
+    def start(self, kind: Kind, subject: str, time: int, **facts: Any) -> None:
+        facts.setdefault("message", sentence(self.asset, facts.get("evidence", ())))
+        started = to_datetime(time)
+        episode = Episode(asset=self.asset, kind=kind, subject=subject, started_at=started, **facts)
+        self.open[subject] = episode
+        self.changes.append(Change("raised", time, episode))
+
+    def revise(self, subject: str, type: ChangeType, time: int, **facts: Any) -> None:
+        self.open[subject] = episode = self.open[subject].model_copy(update=facts)
+        self.changes.append(Change(type, time, episode))
+
+    def end(self, subject: str, time: int) -> None:
+        self.revise(subject, "cleared", time, ended_at=to_datetime(time))
+        del self.open[subject]
+
+    def take_changes(self) -> list[Change]:
+        changes, self.changes = self.changes, []
+        return sorted(changes, key=lambda change: change.time) if changes else changes

@@ -1,0 +1,1 @@
+"""Puts samples on a regular grid."""

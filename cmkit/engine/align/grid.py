@@ -1,0 +1,241 @@
+"""Puts samples with jitter, mixed rates, repeats and late arrivals onto one regular grid."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cmkit.contracts.source import Floats, Times
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.streaks import Counts, Flags
+from cmkit.errors import TooLittleDataError
+from cmkit.times import SECOND
+
+MAX_MISSED = 3
+"""More missed periods in a row than this are a gap."""
+LONGEST_HOLD = 3600.0
+"""Seconds that a slow signal's value can stay valid without a `hold` setting."""
+_NEVER = -(2**60)
+
+
+class Rows(NamedTuple):
+    """Consecutive rows of the grid."""
+
+    times: Times
+    """(n,): the time of each row's latest sample."""
+    values: Floats
+    """(n, q); NaN where a signal has no valid value."""
+    after_gap: bool = False
+    filled: Flags | None = None
+    """(n,): rows that were missed and interpolated. They use the next sample, so get no verdict."""
+
+    def cut(self, start: int, stop: int | None = None) -> "Rows":
+        filled = None if self.filled is None else self.filled[start:stop]
+        after_gap = self.after_gap and start == 0
+        return Rows(self.times[start:stop], self.values[start:stop], after_gap, filled)
+
+
+def estimate_period(times: Times, values: Floats | None = None) -> float:
+    """Seconds between the samples of the fastest signal. times (n,), values (n, q)."""
+    series = [times]
+    if values is not None and np.isnan(values).any():
+        measured = ~np.isnan(values)
+        counts = measured.sum(axis=0)
+        series = [times[column] for column in measured.T[counts >= counts.max() / 2]]
+    steps = [found for one in series if len(found := np.diff(np.unique(one)))]
+    if not steps:
+        raise TooLittleDataError("at least two samples at different times are needed")
+    fastest = min(steps, key=np.median)
+    typical = np.quantile(fastest, 0.5, method="lower")
+    regular = fastest[np.abs(fastest - typical) <= typical / 2]
+    on_beat = np.mean(np.abs(fastest - typical) <= typical / 10)
+    if on_beat < 0.25 and (long := np.quantile(fastest, 0.98)) > 4 * typical:
+        # Samples come at odd times. On a grid as fine as the typical step, few windows would be
+        # free of gaps.
+        return float(f"{min(long / 2, 4 * typical):.1g}") / SECOND
+    period = float(regular.mean())
+    # Jitter cancels in the mean, which leaves about this much doubt. Prefer a round number in it.
+    doubt = np.ptp(regular) * np.sqrt(1 + len(fastest) - len(regular)) / len(regular)
+    for digits in (1, 2, 3, 4):
+        for candidate in (
+            float(f"{period:.{digits}g}"),
+            SECOND / float(f"{SECOND / period:.{digits}g}"),
+        ):
+            if abs(candidate - period) <= doubt:
+                return candidate / SECOND
+    return period / SECOND
+
+
+class Aligner(Checkpointable):
+    """A sample belongs to the nearest cell of the grid, and a signal's first sample there wins.
+
+    A cell is given out once it is complete, or once data `lateness` newer has come. That makes the
+    rows independent of how the samples were cut into blocks.
+    """
+
+    checkpointed = (
+        *("origin", "origin_cell", "newest", "next_cell", "waiting"),
+        *("last_cell", "last_time", "last_row", "last_good", "good_cells"),
+    )
+
+    def __init__(self, period: float, lateness: float | None, holds: Floats) -> None:
+        """holds (q,): seconds that each signal's value stays valid at least."""
+        self.period = period * SECOND
+        self.patience = round((max(5.0, 2 * period) if lateness is None else lateness) / period)
+        self.least_hold = np.maximum(holds / period, MAX_MISSED)
+        self.most_hold = np.maximum(self.least_hold, LONGEST_HOLD / period)
+        self.late = 0
+        """How many rows came too late."""
+
+        self.origin = self.origin_cell = self.next_cell = 0
+        self.newest: int | None = None
+        """The latest time seen so far."""
+        self.waiting: list[tuple[Counts, Times, Floats]] = []
+        self.last_cell, self.last_time = _NEVER, 0
+        self.last_row = self.last_good = np.full(len(holds), np.nan)
+        self.good_cells = np.array([[3 * _NEVER], [2 * _NEVER], [_NEVER]]).repeat(len(holds), 1)
+        """(3, q): where each signal last had values, which tells its own rate."""
+
+    @property
+    def too_late(self) -> int | None:
+        """A time before which no sample can be used any more."""
+        return self.newest and self.newest - round((self.patience + 1) * self.period)
+
+    def push(self, times: Times, values: Floats) -> list[Rows]:
+        """times (n,), values (n, q) in order of arrival -> the rows that are now settled."""
+        cells = self._cells(times)
+        if not self.waiting and self.last_cell + 1 == self.next_cell == cells[0]:
+            in_step = len(cells) == 1 or (cells[1:] - cells[:-1] == 1).all()
+            if in_step and np.isfinite(values).all():
+                self.newest = int(times[-1])
+                self._note_good(cells, values)
+                self._note_last(cells, times, values)
+                return [Rows(times, values)]
+        return self._push_irregular(times, np.where(np.isfinite(values), values, np.nan))
+
+    def flush(self) -> list[Rows]:
+        """Give out the cells that still wait, as no more data will come."""
+        return self._settle(-_NEVER)
+
+    def _cells(self, times: Times) -> Counts:
+        return np.rint((times - self.origin) / self.period).astype(np.int64) + self.origin_cell
+
+    def _push_irregular(self, times: Times, values: Floats) -> list[Rows]:
+        if self.newest is None:
+            self.origin = self.newest = int(times[0])
+        newest = np.maximum.accumulate(np.concatenate([[self.newest], times]))
+        self.newest = int(newest[-1])
+        # After a long gap the grid starts afresh, in phase with the new samples.
+        longest = (self.patience + MAX_MISSED + 2) * self.period
+        jumps = np.flatnonzero(newest[1:] - newest[:-1] > longest)
+        settled: list[Rows] = []
+        for start, stop in zip([0, *jumps], [*jumps, len(times)], strict=True):
+            if start == stop:
+                continue
+            if start or (len(jumps) and jumps[0] == 0):
+                settled += self.flush()
+                self.origin_cell = self.next_cell = int(self._cells(times[start : start + 1])[0])
+                self.origin = int(times[start])
+            cells = self._cells(times[start:stop])
+            oldest = self._cells(newest[start + 1 : stop + 1]) - self.patience
+            self.late += int(np.count_nonzero(cells < oldest))
+            keep = np.flatnonzero(cells >= np.maximum(oldest, self.next_cell))
+            if len(keep):
+                self.waiting.append((cells[keep], times[start + keep], values[start + keep]))
+            settled += self._settle(int(oldest[-1]))
+        return settled
+
+    def _settle(self, closed_before: int) -> list[Rows]:
+        if not self.waiting:
+            return []
+        cells, times, values = _merge(*map(np.concatenate, zip(*self.waiting, strict=True)))
+        closed = int(np.searchsorted(cells, closed_before))
+        expected = max(self.next_cell, closed_before) + np.arange(len(cells) - closed)
+        complete = (cells[closed:] == expected) & ~np.isnan(values[closed:]).any(axis=1)
+        count = closed + int(np.argmin(np.append(complete, False)))
+        self.waiting = (
+            [(cells[count:], times[count:], values[count:])] if count < len(cells) else []
+        )
+        if not count:
+            return []
+        cells, times, values = cells[:count], times[:count], values[:count]
+        values = self._hold(cells, values)
+        rows = self._bridge(cells, times, values)
+        self._note_last(cells, times, values)
+        return rows
+
+    def _hold(self, cells: Counts, values: Floats) -> Floats:
+        """Keep each value for three of its signal's own intervals, in place of missing ones."""
+        missing = np.isnan(values)
+        before_cells, before_values = self.good_cells, self.last_good
+        self._note_good(cells, values)
+        if (absent := missing.all(axis=0)).any():
+            valid = cells[:, None] - before_cells[2] <= self._life(before_cells, slice(None))
+            values = np.where(absent & valid, before_values, values)
+            self.good_cells = np.where(absent, before_cells, self.good_cells)
+            self.last_good = np.where(absent, before_values, self.last_good)
+        for signal in np.flatnonzero(missing.any(axis=0) & ~absent):
+            good = ~missing[:, signal]
+            at = np.concatenate([before_cells[:, signal], cells[good]])
+            known = np.concatenate([before_values[signal : signal + 1], values[good, signal]])
+            latest = np.cumsum(good)
+            valid = cells - at[2:][latest] <= self._life(at, int(signal))[latest]
+            values[:, signal] = np.where(valid, known[latest], np.nan)
+            self.good_cells[:, signal], self.last_good[signal] = at[-3:], known[-1]
+        return values
+
+    def _life(self, at: Counts, signals: int | slice) -> Floats:
+        """at (k, ...): cells with values -> (k - 2, ...): how long each of the later ones holds."""
+        steps = at[1:] - at[:-1]
+        life = np.maximum(3.0 * np.minimum(steps[1:], steps[:-1]), self.least_hold[signals])
+        return np.asarray(np.minimum(life, self.most_hold[signals]))
+
+    def _bridge(self, cells: Counts, times: Times, values: Floats) -> list[Rows]:
+        """Interpolate over a few missed rows, and split at real gaps."""
+        if cells[-1] - self.last_cell == len(cells):
+            return [Rows(times, values)]
+        steps = np.diff(cells, prepend=self.last_cell)
+        gaps = steps > MAX_MISSED + 1
+        steps[gaps] = 1
+        places = np.cumsum(steps) - 1
+        rows = Rows(times, values)
+        if places[-1] >= len(cells):
+            target = np.repeat(np.arange(len(cells)), steps)
+            back = (places[target] - np.arange(len(target))) / steps[target]
+            filled = back > 0
+            after, back = target[filled], back[filled]
+            rows = Rows(times[target], values[target], False, filled)
+            earlier_times = np.concatenate([[self.last_time], times])[after]
+            earlier_values = np.vstack([self.last_row, values])[after]
+            rows.times[filled] -= ((times[after] - earlier_times) * back).astype(np.int64)
+            rows.values[filled] -= (values[after] - earlier_values) * back[:, None]
+        starts = places[gaps].tolist()
+        pieces = [rows.cut(a, b) for a, b in zip([0, *starts], [*starts, None], strict=True)]
+        pieces[1:] = [piece._replace(after_gap=True) for piece in pieces[1:]]
+        return [piece for piece in pieces if len(piece.times)]
+
+    def _note_good(self, cells: Counts, values: Floats) -> None:
+        recent, older = cells[-3:, None], self.good_cells
+        self.good_cells = np.empty_like(older)
+        self.good_cells[: 3 - len(recent)] = older[len(recent) :]
+        self.good_cells[3 - len(recent) :] = recent
+        self.last_good = values[-1].copy()
+
+    def _note_last(self, cells: Counts, times: Times, values: Floats) -> None:
+        self.last_cell, self.last_time = int(cells[-1]), int(times[-1])
+        self.last_row = values[-1].copy()
+        self.next_cell = self.last_cell + 1
+
+
+def _merge(cells: Counts, times: Times, values: Floats) -> tuple[Counts, Times, Floats]:
+    """One row per cell, in order: each signal's first value, at the time of the latest one used."""
+    if (cells[1:] > cells[:-1]).all():
+        return cells, times, values
+    order = np.argsort(cells, kind="stable")
+    cells, times, values = cells[order], times[order], values[order]
+    starts = np.flatnonzero(np.diff(cells, prepend=cells[0] - 1))
+    rows = np.where(np.isnan(values), len(cells), np.arange(len(cells))[:, None])
+    first = np.minimum.reduceat(rows, starts)
+    # A signal without a value points at the cell's first row, where it is NaN too.
+    first = np.where(first == len(cells), starts[:, None], first)
+    latest = np.maximum(times[first].max(axis=1), times[starts])
+    return cells[starts], latest, np.take_along_axis(values, first, 0)

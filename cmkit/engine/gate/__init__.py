@@ -1,0 +1,1 @@
+"""Decides which rows and signals can be judged: the run state and the sensor checks."""

@@ -1,0 +1,77 @@
+"""Tells running from stopped, allowing for settling and for running down."""
+
+import numpy as np
+
+from cmkit.contracts.source import Floats
+from cmkit.engine.align.grid import Rows
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.streaks import Flags, fill_forward
+from cmkit.settings.asset import Running
+from cmkit.times import SECOND
+
+_LATELY = 32
+
+
+class Gate(Checkpointable):
+    checkpointed = ("was_running", "started", "last_time")
+
+    def __init__(self, running: Running | None, signals: tuple[str, ...]) -> None:
+        self.column = signals.index(running.signal) if running else None
+        self.above = -np.inf if not running or running.above is None else running.above
+        self.below = np.inf if not running or running.below is None else running.below
+        self.settle = round(running.settle * SECOND) if running else 0
+        self.was_running = False
+        self.started = self.last_time = 0
+
+    def assume_settled(self, time: int) -> None:
+        """For a recording that is known to begin, at `time`, long after the machine started."""
+        self.was_running, self.started, self.last_time = True, time - self.settle, time
+
+    def step(self, rows: Rows) -> Flags | None:
+        """(n,): the rows in which the machine runs and has settled. None stands for all."""
+        if self.column is None:
+            return None
+        times, level = rows.times, rows.values[:, self.column]
+        running = (level > self.above) & (level < self.below)
+        # The machine may have been off during a gap.
+        was_running = self.was_running and not (
+            rows.after_gap and times[0] - self.last_time > self.settle
+        )
+        self.last_time = int(times[-1])
+        if was_running and times[0] - self.started >= self.settle and running.all():
+            return None
+        running = fill_forward(running, ~np.isnan(level), self.was_running)
+        starts = running & ~np.concatenate([[was_running], running[:-1]])
+        started = fill_forward(times, starts, self.started)
+        self.was_running, self.started = bool(running[-1]), int(started[-1])
+        settled: Flags = running & (times - started >= self.settle)
+        return settled
+
+
+class RunDown(Checkpointable):
+    """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
+    an alarm waits while the gate's signal heads for its threshold, for `seconds` at most."""
+
+    checkpointed = ("recent", "lasted")
+
+    def __init__(self, gate: Gate, period: float) -> None:
+        self.gate = gate
+        self.seconds = max(gate.settle / SECOND, 120.0)
+        # Two rows of the slowest run-down. A smaller dip is noise, and must delay no alarm.
+        self._least_drop = min(2 * period / self.seconds, 0.1)
+        self.recent = np.full(_LATELY, np.nan)
+        self.lasted = 0
+        """For how many rows it has been heading for a stop."""
+
+    def step(self, values: Floats) -> Flags | None:
+        """values (n, q) -> (n,): the rows that head for a stop. None without a gate."""
+        gate = self.gate
+        if gate.column is None:
+            return None
+        level = values[:, gate.column]
+        margin = np.concatenate([self.recent, np.minimum(level - gate.above, gate.below - level)])
+        self.recent = margin[-_LATELY:].copy()
+        nearer = margin[_LATELY:] < margin[:-_LATELY]
+        self.lasted = self.lasted + len(nearer) if nearer.all() else int(nearer[::-1].argmin())
+        heading: Flags = margin[_LATELY:] < (1 - self._least_drop) * margin[:-_LATELY]
+        return heading

@@ -1,0 +1,1 @@
+"""Collects healthy rows and makes a model from them."""

@@ -1,0 +1,106 @@
+"""Sets the limit from healthy time that the fit has not seen."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from cmkit.contracts.detector import Healthy, Scores, Shape, Windows
+from cmkit.contracts.source import Floats
+from cmkit.errors import CmkitError, TooLittleDataError
+
+Scoring = TypeVar("Scoring", bound=Callable[[Windows], Scores])
+
+HELD_OUT_ALONE = 0.25
+"""The share of the healthy time that is kept from the only fit."""
+
+
+def standardisation(rows: Floats) -> tuple[Floats, Floats]:
+    """Each column's centre and spread, for rows (n, q). Only a constant column has spread 0."""
+    low, high = np.quantile(rows, [0.03, 0.97], axis=0)
+    tamed = np.where(high > low, np.clip(rows, low, high), rows)
+    return tamed.mean(axis=0), tamed.std(axis=0)
+
+
+def calibrate(
+    fit: Callable[[Healthy], Scoring],
+    healthy: Healthy,
+    shape: Shape,
+    folds: int,
+    sensitivity: float = 1.0,
+) -> tuple[Scoring, float]:
+    """Fit a judge and find its limit. `folds` is as in `Detector.folds`."""
+    runs = [windows.series for windows in healthy.windows(shape)]
+    rows, needed = sum(map(len, runs)), 4 * shape.window if folds else 2 * shape.window + 8
+    if rows < needed:
+        raise TooLittleDataError(
+            f"learning needs at least {needed} healthy rows in unbroken stretches of "
+            f"{shape.window} or more, and has {rows}"
+        )
+    if not folds:
+        return fit(healthy), 1 / sensitivity
+
+    runs, folds = _without_outliers(runs), min(folds, rows // shape.window)
+    spans = _held_out_spans(runs, shape.window, folds)
+    fits = len(spans) + (folds > 1)
+
+    def fit_on(step: int, kept: list[Floats]) -> Scoring:
+        def progress(done: float) -> None:
+            healthy.progress((step + done) / fits)
+
+        return fit(replace(healthy, runs=kept, progress=progress))
+
+    scores = []
+    for step, (first, end) in enumerate(spans):
+        judge = fit_on(step, _between(runs, 0, first) + _between(runs, end, rows))
+        held_out = replace(healthy, runs=_between(runs, first, end)).windows(shape)
+        scores.append(np.concatenate([judge(windows).score for windows in held_out]))
+    if not np.isfinite(np.concatenate(scores)).all():
+        raise CmkitError("the detector gave scores that are not finite on healthy data")
+    if folds > 1:
+        judge = fit_on(len(spans), runs)
+    return judge, _limit(scores) / sensitivity
+
+
+def _limit(scores: list[Floats]) -> float:
+    """From each held-out span's scores."""
+
+    def beyond_tail(spans: list[Floats]) -> float:
+        middle, high = np.quantile(np.concatenate(spans), [0.5, 0.98])
+        # Six standard deviations if scores were normal, and more for a longer tail.
+        return float(max(high + 2 * (high - middle), 1.15 * high, 1e-6))
+
+    *others, worst = sorted(scores, key=lambda span: float(np.quantile(span, 0.98)))
+    # One span that would be in alarm by all the others held a fault or something unique.
+    if len(others) > 2 and np.quantile(worst, 0.98) > beyond_tail(others):
+        return beyond_tail(others)
+    return beyond_tail(scores)
+
+
+def _without_outliers(runs: list[Floats]) -> list[Floats]:
+    """Rare values a whole range outside the range of the rest become that range's end."""
+    low, high = np.quantile(np.concatenate(runs), [0.005, 0.995], axis=0)
+    reach = np.where(high > low, high - low, np.inf)
+    inside = [run.clip(low, high) for run in runs]
+    return [np.where(abs(a - b) > reach, b, a) for a, b in zip(runs, inside, strict=True)]
+
+
+def _held_out_spans(runs: Sequence[Floats], window: int, folds: int) -> list[tuple[int, int]]:
+    """Ranges of rows, counted through all runs. Each holds a whole window."""
+    ends = np.cumsum([0, *map(len, runs)])
+    shares = [1 - HELD_OUT_ALONE, 1] if folds == 1 else np.linspace(0, 1, folds + 1)
+    edges = set()
+    for edge in np.rint(np.multiply(shares, ends[-1])):
+        # A cut less than a window from a run's end would leave a useless piece.
+        nearest = ends[np.abs(ends - edge).argmin()]
+        edges.add(int(nearest if abs(nearest - edge) < window else edge))
+    return list(pairwise(sorted(edges)))
+
+
+def _between(runs: Sequence[Floats], first: int, end: int) -> list[Floats]:
+    """The rows from `first` to `end`, counted through all runs."""
+    starts = np.cumsum([0, *map(len, runs[:-1])])
+    parts = (r[max(first - at, 0) : max(end - at, 0)] for r, at in zip(runs, starts, strict=True))
+    return [part for part in parts if len(part)]

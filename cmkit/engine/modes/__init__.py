@@ -1,0 +1,1 @@
+"""Fault modes: teaching them, and recognising them."""

@@ -1,0 +1,136 @@
+"""A model on disk: one zip file of JSON and NumPy arrays, with no pickle."""
+
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from secrets import token_hex
+
+import numpy as np
+
+from cmkit.contracts.detector import State
+from cmkit.contracts.source import Floats
+from cmkit.engine.learn.model import Description, Model
+from cmkit.engine.learn.training import unfitted
+from cmkit.engine.modes.library import ModeLibrary
+from cmkit.errors import CmkitError
+
+FORMAT = 1
+MOST_BYTES = 2**30
+"""Unpacked. A larger file is refused before anything is read."""
+_HEADER = "model.json"
+
+
+def save_model(model: Model | bytes, path: str | Path) -> None:
+    """Replaces `path` in one step, so that a crash leaves the old file or the new one."""
+    path = Path(path)
+    draft = path.parent / f".{path.name}.{token_hex(4)}"
+    try:
+        with draft.open("wb") as file:
+            file.write(model if isinstance(model, bytes) else pack_model(model))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise CmkitError(f"cannot write the model {path}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def load_model(path: str | Path, *, lean: bool = False) -> Model:
+    """With `lean`, the healthy sample stays in the file until needed, so the file must stay too."""
+    with _opened(Path(path)) as archive:
+        about, is_fitted = _header(archive)
+        centre, spread, window_spread = _arrays(archive, "signals")["scale"]
+        fitted = None
+        if is_fitted:
+            fitted = unfitted(about.learning, about.shape)
+            fitted.detector.restore(_arrays(archive, "detector"))
+            if fitted.scorer:
+                fitted.scorer.restore(_arrays(archive, "scorer"))
+        modes = ModeLibrary.restore(_arrays(archive, "modes"))
+        sample = None if lean else _sample(archive)
+
+        def load_sample() -> list[Floats]:
+            if sample is not None:
+                return sample
+            with _opened(Path(path)) as again:
+                return _sample(again)
+
+        return Model(about, centre, spread, window_spread, fitted, modes, load_sample)
+
+
+def read_description(path: Path) -> Description:
+    with _opened(path) as archive:
+        return _header(archive)[0]
+
+
+def pack_model(model: Model) -> bytes:
+    fitted, sample = model.fitted, model.load_sample()
+    folders: dict[str, State] = {
+        "signals": {"scale": np.stack([model.centre, model.spread, model.window_spread])},
+        "detector": fitted.detector.state() if fitted else {},
+        "scorer": fitted.scorer.state() if fitted and fitted.scorer else {},
+        "modes": model.modes.state(),
+        "sample": {"rows": np.concatenate(sample), "lengths": np.array([len(r) for r in sample])},
+    }
+    header = {
+        "format": FORMAT,
+        "fitted": bool(fitted),
+        "model": model.about.model_dump(mode="json"),
+    }
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1))
+        for folder, state in folders.items():
+            for name, array in state.items():
+                with archive.open(zipfile.ZipInfo(f"{folder}/{name}.npy"), "w") as member:
+                    np.save(member, array, allow_pickle=False)
+    return packed.getvalue()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    if not path.is_file():
+        raise CmkitError(f"{path}: no such model file")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
+                raise CmkitError(f"it is larger than the limit of {MOST_BYTES >> 20} MB")
+            yield archive
+    except CmkitError as error:
+        raise CmkitError(f"cannot load the model {path}: {error}") from error
+    except PermissionError as error:
+        raise CmkitError(f"cannot load the model {path}: {error.strerror}") from error
+    except Exception as error:  # the plugins' own `restore` runs in here too
+        raise CmkitError(
+            f"{path} is not a cmkit model, or is truncated or damaged ({type(error).__name__})"
+        ) from error
+
+
+def _header(archive: zipfile.ZipFile) -> tuple[Description, bool]:
+    header = json.loads(archive.read(_HEADER))
+    if header["format"] > FORMAT:
+        raise CmkitError(
+            f"it has format {header['format']}, from a newer cmkit; this one reads up to {FORMAT}"
+        )
+    return Description.model_validate(header["model"]), header["fitted"]
+
+
+def _arrays(archive: zipfile.ZipFile, folder: str) -> State:
+    return {
+        name.removeprefix(f"{folder}/").removesuffix(".npy"): np.load(
+            io.BytesIO(archive.read(name)), allow_pickle=False
+        )
+        for name in archive.namelist()
+        if name.startswith(f"{folder}/")
+    }
+
+
+def _sample(archive: zipfile.ZipFile) -> list[Floats]:
+    arrays = _arrays(archive, "sample")
+    return np.split(arrays["rows"], np.cumsum(arrays["lengths"])[:-1])

@@ -1,0 +1,1 @@
+"""An asset's settings, and how any settings are validated and given their secrets."""
