@@ -33,6 +33,7 @@ from .contracts.source import Source as Source
 from .contracts.source import SourceContext as SourceContext
 from .contracts.source import Tag as Tag
 from .contracts.source import Times as Times
+from .contracts.tls import tls_context as tls_context
 from .contracts.waveforms import Waveforms as Waveforms
 from .engine.learn.model import Model as Model
 from .errors import CmkitError as CmkitError

@@ -13,6 +13,7 @@ import numpy as np
 
 from cmkit.config import Config
 from cmkit.contracts.episode import Event
+from cmkit.contracts.markers import MarkerFilter
 from cmkit.contracts.sink import Sink
 from cmkit.contracts.source import EndOfData, Source, Tag
 from cmkit.daemon.source_runner import to_blocks
@@ -43,6 +44,9 @@ class Look:
     source: Source
     latest: dict[str, Latest] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._markers = MarkerFilter(self.source.context)
+
     def listen(self, seconds: float) -> None:
         """Until every wanted tag has a good value. Receipts are never confirmed."""
         wanted, deadline = set(self.source.context.tags), time.monotonic() + seconds
@@ -68,7 +72,7 @@ class Look:
 
     def _read(self) -> set[str]:
         good = set()
-        for tags, times, values in to_blocks(self.source.read(0.2))[0]:
+        for tags, times, values in self._markers.apply(to_blocks(self.source.read(0.2))[0]):
             for tag, column in zip(tags, values.T, strict=True):
                 self.latest.setdefault(tag, Latest())
                 if len(rows := np.flatnonzero(np.isfinite(column))):

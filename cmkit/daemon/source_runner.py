@@ -10,6 +10,7 @@ from datetime import datetime
 
 import numpy as np
 
+from cmkit.contracts.markers import MarkerFilter
 from cmkit.contracts.source import Block, EndOfData, Reading, Receipt, Source
 from cmkit.settings.secrets import describe
 from cmkit.times import to_ns
@@ -36,6 +37,7 @@ class SourceRunner:
         self.finished = False
         self.exhausted = False
         """Whether it finished because the source had no more."""
+        self._markers = MarkerFilter(source.context)
         self._blocks: list[Block] = []
         self._receipts: list[Receipt] = []
         self._queued = 0
@@ -112,7 +114,7 @@ class SourceRunner:
                     self.up_since, self.error = time.monotonic(), None
                 urgent |= any(receipt.urgent for receipt in receipts)
                 if blocks or receipts:
-                    self._put(blocks, receipts, urgent)
+                    self._put(self._markers.apply(blocks), receipts, urgent)
                 else:
                     self._stored_some.wait(0.002)  # a source that never blocks must not spin
                     self._stored_some.clear()

@@ -1,4 +1,5 @@
 import signal
+import ssl
 import subprocess
 
 import pytest
@@ -197,6 +198,28 @@ def test_tls_is_verified_and_a_login_is_checked(tmp_path):
             with pytest.raises(CmkitError, match=cause) as caught, host(broker, **good | wrong):
                 pass
             assert "hunter" not in str(caught.value)
+
+
+def test_a_ca_made_as_in_mosquittos_manual_is_accepted_under_strict_defaults(tmp_path, monkeypatch):
+    def strict_as_from_python_3_13(default=ssl.create_default_context, **options):
+        context = default(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict_as_from_python_3_13)
+    for command in (
+        "req -new -x509 -days 2 -extensions v3_ca -keyout ca.key -out ca.crt -nodes -subj /CN=ca",
+        "req -new -out server.csr -keyout server.key -nodes -subj /CN=localhost",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt -days 2",
+    ):
+        subprocess.run([program("openssl"), *command.split()], cwd=tmp_path, check=True)
+    lines = f"certfile {tmp_path}/server.crt", f"keyfile {tmp_path}/server.key"
+    with Mosquitto(tmp_path, *lines) as broker:
+        with host(broker, url=f"mqtts://localhost:{broker.port}", ca=tmp_path / "ca.crt"):
+            pass
+        stranger = make_certificate(tmp_path, "stranger", "DNS:stranger")
+        with pytest.raises(CmkitError, match="certificate verify failed"):
+            host(broker, url=f"mqtts://localhost:{broker.port}", ca=stranger).reopen()
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 from paho.mqtt.reasoncodes import ReasonCode
 from pydantic import AnyUrl, BeforeValidator, SecretStr, UrlConstraints, model_validator
 
-from cmkit import CmkitError, ConfigPath, Options
+from cmkit import CmkitError, ConfigPath, Options, tls_context
 
 KEEPALIVE = 10  # seconds; paho gives up on a frozen broker after twice this
 TIMEOUT = 10
@@ -137,7 +137,9 @@ class Link:
             session = {"clean_start": not self._expiry, "properties": properties}
         host, port = (config.url.host or "").strip("[]"), config.url.port
         if secure:
-            self.client.tls_set_context(self._tls())
+            self.client.tls_set_context(
+                tls_context(config.ca, config.certificate, config.private_key)
+            )
         try:
             (code,) = self.ask(
                 lambda: self.client.connect(
@@ -188,19 +190,6 @@ class Link:
         self.client.disconnect()
         if wire := self.client.socket():  # the goodbye could not be written
             wire.close()
-
-    def _tls(self) -> ssl.SSLContext:
-        config = self.config
-        files = [config.ca]  # ssl's own errors name none
-        try:
-            context = ssl.create_default_context(cafile=config.ca)
-            if config.certificate:
-                files = [config.certificate, config.private_key]
-                context.load_cert_chain(config.certificate, config.private_key, password="")
-        except OSError as error:
-            names = " and ".join(str(file) for file in files if file)
-            raise CmkitError(f"cannot use {names} (as PEM, unencrypted): {error}") from error
-        return context
 
     def _answered(self, codes: list[ReasonCode]) -> None:
         self._answer = codes
