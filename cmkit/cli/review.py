@@ -17,9 +17,11 @@ from cmkit.store.states import STATES
 
 if TYPE_CHECKING:
     from cmkit.config import Config
+    from cmkit.contracts.episode import Severity
     from cmkit.store import Actions, Store
 
-KINDS = ("machine", "sensor", "connection")
+KINDS = ("machine", "sensor", "connection", "trend")
+SEVERITIES = ("advisory", "warning", "danger")
 VERDICTS = ("confirmed", "false-alarm", "planned-work")
 _TABLE_ROWS = 100
 
@@ -32,6 +34,7 @@ by_option = click.option("--by", metavar="NAME", help="Who does it.  [default: t
 @config_argument
 @click.option("--asset", "assets", multiple=True, metavar="NAME", help="* stands for any text.")
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(KINDS))
+@click.option("--severity", type=click.Choice(SEVERITIES), help="This or worse.")
 @click.option(
     "--state",
     "states",
@@ -61,6 +64,7 @@ def faults(
     until: str | None,
     limit: int | None,
     form: str,
+    severity: "Severity | None",
     **choices: tuple[str, ...],
 ) -> None:
     """List the fault history, newest first."""
@@ -77,7 +81,7 @@ def faults(
         # Read in full first: a pager would otherwise hold the database's log open.
         with Store(config.state, config.box) as store, store.reading() as db:
             assets = assets_like(db, choices["assets"], [*config.assets, *config.sources])
-            wanted = Filter(assets, choices["kinds"], choices["states"], start, end)
+            wanted = Filter(assets, choices["kinds"], choices["states"], start, end, severity)
             rows = list(find(db, wanted, most))
     if form == "csv":
         write_csv(sys.stdout.buffer, rows)
@@ -95,13 +99,14 @@ def _print_faults(rows: Iterable[Any]) -> None:
     from cmkit.review.render import duration
 
     print_table(
-        ["ID", "Started (UTC)", "Lasted", "Kind", "State", "Fault", "What"],
+        ["ID", "Started (UTC)", "Lasted", "Kind", "Severity", "State", "Fault", "What"],
         (
             [
                 row.id,
                 f"{row.started_at:%Y-%m-%d %H:%M:%S}",
                 duration(row.duration_s) if row.ended_at else "ongoing",
                 row.kind,
+                row.severity + ", escalated" * bool(row.escalated_at),
                 row.verdict or row.state,
                 row.fault_name or row.mode,
                 row.message,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from cmkit.contracts.episode import Event, EventType, Kind, stable_id
+from cmkit.contracts.episode import Event, EventType, Kind, Severity, at_least, stable_id
 from cmkit.contracts.plugin import ConfigPath, Options, Seconds
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.registry import PluginKind, Registry
@@ -49,18 +49,25 @@ class SinkConfig(Choice):
 
     assets: tuple[str, ...] = ("*",)
     """Names of assets, with `*` for any text. A connection episode has its source's name."""
-    kinds: tuple[Kind, ...] = ("machine", "sensor", "connection")
+    kinds: tuple[Kind, ...] = ("machine", "sensor", "connection", "trend")
     """Kinds of episode."""
+    severity: Severity = "advisory"
+    """The least severity. An episode that rises to it arrives as `escalated`."""
     events: tuple[EventType, ...] | None = None
-    """Types of event. Default: all but `updated`."""
+    """Types of event; `raised` includes `escalated`. Default: all but `updated`."""
 
     def wants(self, event: Event, mirrors: bool) -> bool:
         if event.muted and not mirrors and event.actor is None:
             return False
-        chosen = event.type in self.events if self.events else mirrors or event.type != "updated"
+        if self.events:
+            raises = event.type == "escalated" and "raised" in self.events
+            chosen = raises or event.type in self.events
+        else:
+            chosen = mirrors or event.type != "updated"
         return (
             chosen
             and (event.episode is None or event.episode.kind in self.kinds)
+            and (event.episode is None or event.episode.severity in at_least(self.severity))
             and any(event.asset == name or fnmatchcase(event.asset, name) for name in self.assets)
         )
 

@@ -1,17 +1,24 @@
 """An episode is one fault from start to end; an event is one thing that happened to it."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-Kind = Literal["machine", "sensor", "connection"]
+Kind = Literal["machine", "sensor", "connection", "trend"]
+Severity = Literal["advisory", "warning", "danger"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+"""Least severe first."""
+EndReason = Literal["recovered", "removed"]
 AssetState = Literal["learning", "normal", "alarm", "stopped", "no-data"]
 Verdict = Literal["confirmed", "false-alarm", "planned-work"]
-Aspect = Literal["level", "spread", "pattern", "high", "low", "frozen", "missing", "range"]
+LimitAspect = Literal["high", "low", "warn_high", "warn_low"]
+Aspect = Literal["level", "spread", "pattern", LimitAspect, "frozen", "missing", "range"]
 EventType = Literal[
     "raised",
+    "escalated",
     "updated",
     "cleared",
     "acknowledged",
@@ -21,9 +28,12 @@ EventType = Literal[
     "in-service",
     "closed",
     "named",
+    "noted",
     "test",
 ]
 UNKNOWN = "unknown"
+ESCALATING_GROWTH = 3.0
+"""A deviation that is this many times what people were told is news again."""
 
 
 class Record(BaseModel):
@@ -41,6 +51,13 @@ class Evidence(Record):
     actual: float | None = None
     expected: float | None = None
     share: float = 1.0
+
+    @property
+    def deviation(self) -> float | None:
+        """Actual less expected, in the signal's unit."""
+        if self.actual is None or self.expected is None:
+            return None
+        return self.actual - self.expected
 
 
 class Candidate(Record):
@@ -63,6 +80,12 @@ class Episode(Record):
     """The signal of a sensor episode; with asset, kind and start it identifies the episode."""
     started_at: datetime
     ended_at: datetime | None = None
+    end_reason: EndReason | None = None
+    """`removed` if its asset, signal or source left the config, which is no recovery."""
+    severity: Severity = "warning"
+    """The worst that it has reached."""
+    escalated_at: datetime | None = None
+    """When it last became markedly worse."""
     message: str
     """One plain sentence: "pump-101: vibration 4.8 mm/s, expected 2.3"."""
     peak_score: float | None = None
@@ -79,6 +102,11 @@ class Episode(Record):
     @property
     def top_signal(self) -> str | None:
         return self.evidence[0].signal if self.evidence else None
+
+    @property
+    def chief_evidence(self) -> tuple[Evidence, ...]:
+        """The part that the message names."""
+        return chief(self.evidence)
 
 
 class Review(Record):
@@ -115,6 +143,15 @@ class Event(Record):
     message: str
     muted: bool = False
     """The episode is shelved or its asset is out of service."""
+
+
+def chief(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
+    """The first signal, and up to two more that carry at least half as much of the blame."""
+    return (*evidence[:1], *(e for e in evidence[1:3] if e.share >= evidence[0].share / 2))
+
+
+def at_least(severity: Severity) -> tuple[Severity, ...]:
+    return SEVERITIES[SEVERITIES.index(severity) :]
 
 
 def stable_id(*parts: object) -> str:

@@ -58,8 +58,11 @@ class WriteBuffer:
             if key not in now:
                 self.end(episode, at)
         for key, episode in now.items():
-            if before.get(key) != episode:
-                self.record([Change("updated" if key in before else "raised", at, episode)])
+            if key not in before:
+                self.record([Change("raised", at, episode)])
+            elif before[key] != episode:
+                worse = episode.escalated_at not in (None, before[key].escalated_at)
+                self.record([Change("escalated" if worse else "updated", at, episode)])
 
     def record(self, changes: Iterable[Change]) -> None:
         for change in changes:
@@ -90,8 +93,10 @@ class WriteBuffer:
 
     def _event(self, number: int, uid: str, change: Change) -> Event:
         kind, at, episode = change
+        worsened = episode.escalated_at and to_ns(episode.escalated_at)
+        occasions = {"updated": at, "named": episode.mode, "escalated": worsened}
         return Event(
-            id=stable_id(uid, kind, {"updated": at, "named": episode.mode}.get(kind)),
+            id=stable_id(uid, kind, occasions.get(kind)),
             type=kind,
             time=to_datetime(at),
             box=self.store.box,

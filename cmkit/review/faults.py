@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, CursorResult, Double, Row, or_, select
 
+from cmkit.contracts.episode import Severity, at_least
 from cmkit.errors import CmkitError, suggestion
 from cmkit.store.views import VIEWS
 from cmkit.times import iso, now, parse_duration
@@ -28,6 +29,8 @@ class Filter:
     """States, `open` (it has not ended) or `attention` (it waits to be acknowledged)."""
     since: datetime | None = None
     until: datetime | None = None
+    severity: Severity | None = None
+    """This or worse."""
 
     def conditions(self) -> Iterable[ColumnElement[bool]]:
         c = HISTORY.c
@@ -35,6 +38,8 @@ class Filter:
             yield c.asset.in_(self.assets)
         if self.kinds:
             yield c.kind.in_(self.kinds)
+        if self.severity:
+            yield c.severity.in_(at_least(self.severity))
         if self.states:
             groups: dict[str, ColumnElement[bool]] = {
                 "open": c.ended_at.is_(None),

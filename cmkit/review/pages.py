@@ -69,7 +69,7 @@ class ActionRequest(BaseModel):
     learn: bool = False
 
     def carry_out(self, config: Config, store: Store) -> list[str]:
-        actions, number, note = Actions(store, self.actor), self.episode, self.note
+        actions, number, note = Actions(store, self.actor), self.episode, self.note or None
         match self.action:
             case "acknowledge":
                 return [actions.acknowledge(number, note)]
@@ -82,7 +82,7 @@ class ActionRequest(BaseModel):
             case "close":
                 if not self.verdict:
                     raise CmkitError("choose a verdict")
-                finding = self.verdict, self.fault_name.strip(), note, self.work_order
+                finding = self.verdict, self.fault_name.strip(), note, self.work_order or None
                 return close_episode(config, actions, number, *finding, self.learn)
             case "out":
                 return [actions.take_out_of_service(self.asset, note)]

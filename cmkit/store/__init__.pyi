@@ -1,7 +1,7 @@
+from .actions import Actions as Actions
 from .batch import AssetStatus as AssetStatus
 from .batch import Batch as Batch
 from .database import StoreUnavailableError as StoreUnavailableError
-from .lifecycle import Actions as Actions
 from .mirror import Mirror as Mirror
 from .models import ModelRecord as ModelRecord
 from .retention import Retention as Retention

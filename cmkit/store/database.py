@@ -11,7 +11,7 @@ from sqlalchemy.exc import DatabaseError, OperationalError
 from cmkit.errors import CmkitError
 from cmkit.store.views import BOX_VIEWS, FAULT_VIEWS
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "cmkit_version"
 PATIENCE = 15.0  # seconds that a person's command waits for the daemon's transaction
 
@@ -95,7 +95,10 @@ def _migrate(db: Connection, found: str | None, on_box: bool) -> None:
     from alembic.config import Config
 
     views = (*FAULT_VIEWS, *BOX_VIEWS) if on_box else FAULT_VIEWS
-    for view in views if found else ():  # on a first run, a view of that name is someone else's
+    # Dropping a view in PostgreSQL loses its grants, and fails if a user's view builds on it.
+    in_place = bool(found) and db.dialect.name == "postgresql"
+    # On a first run, a view of that name is someone else's.
+    for view in views if found and not in_place else ():
         db.execute(text(f"DROP VIEW IF EXISTS {view.name}"))
     config = Config(attributes={"connection": db, "on_box": on_box})
     scripts = Path(__file__).with_name("migrations")
@@ -103,4 +106,4 @@ def _migrate(db: Connection, found: str | None, on_box: bool) -> None:
     command.upgrade(config, "head")
     for view in views:
         query = view.query.compile(db, compile_kwargs={"literal_binds": True})
-        db.exec_driver_sql(f"CREATE VIEW {view.name} AS {query}")
+        db.exec_driver_sql(f"CREATE {'OR REPLACE ' * in_place}VIEW {view.name} AS {query}")

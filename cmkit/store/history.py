@@ -13,6 +13,8 @@ _EVENT = select(events.c.id).where(events.c.id == bindparam("id"))
 _BY_UID = select(episodes).where(episodes.c.uid == bindparam("uid"))
 _UPDATE = episodes.update().where(episodes.c.id == bindparam("episode"))
 _FORGET_UPDATES = events.delete().filter_by(episode_id=bindparam("episode"), action="updated")
+SETTLING = {"acknowledged_at", "acknowledged_by", "shelved_until", "closed_at", "verdict"}
+"""The fields of a review that stop an episode from waiting for a person. Escalation resets them."""
 _PARTS = {
     part: part.delete().where(part.c.episode_id == bindparam("id"))
     for part in (evidence, candidates)
@@ -46,7 +48,7 @@ def record(db: Connection, event: Event, new_id: int | None = None) -> None:
         "action": event.type,
         "time": event.time,
         "actor": event.actor,
-        "message": event.actor and event.message,
+        "message": event.message if event.actor or event.type == "escalated" else None,
     }
     db.execute(events.insert(), row)
     if event.type == "cleared":  # from now on its end marks them as known
@@ -65,13 +67,17 @@ def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | 
         "top_signal": episode.top_signal,
     }
     stored = row_of(db, event)
-    if event.actor or not stored:  # while the box's disk is out, its alarms come without a review
-        values |= event.review.model_dump()
+    # While the box's disk is out, its alarms come without a review, which must not erase one.
+    whole = event.actor or not stored
+    if whole or event.type == "escalated":
+        values |= event.review.model_dump(include=None if whole else SETTLING)
         values["acknowledged_after_s"] = since_start(event.review.acknowledged_at)
     if stored:
         episode_id: int = stored.id
         if event.type in ("unshelved", "in-service") and not (event.muted or episode.ended_at):
             values["muted"] = False
+        elif event.type == "escalated":
+            values["muted"] = event.muted
         db.execute(_UPDATE, values | {"episode": episode_id})
         for delete in _PARTS.values():
             db.execute(delete, {"id": episode_id})

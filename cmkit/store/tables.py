@@ -31,7 +31,7 @@ episodes = Table(
     Column("box", Words(200), nullable=False, doc="The installation that raised it."),
     Column("local_id", Integer, doc="The `id` on that box: the number that `cmkit ack` takes."),
     Column("asset", Words(200), nullable=False, doc="For a connection episode, the source."),
-    Column("kind", String(16), nullable=False, doc="`machine`, `sensor` or `connection`."),
+    Column("kind", String(16), nullable=False, doc="`machine`, `sensor`, `connection` or `trend`."),
     Column("subject", Words, nullable=False),
     Column("started_at", Time, nullable=False, doc="When it began, in the data's own time."),
     Column("started_unix", Double, nullable=False, doc="The same, in seconds since 1970."),
@@ -53,6 +53,19 @@ episodes = Table(
     Column("work_order", Words, doc="The work-order number."),
     Column("note", Words, doc="The latest note."),
     Column("message", Words, nullable=False, doc="One plain sentence."),
+    Column(
+        "severity",
+        String(16),
+        nullable=False,
+        server_default="warning",
+        doc="The worst that it reached: `advisory`, `warning` or `danger`.",
+    ),
+    Column("escalated_at", Time, doc="When it last became worse, and waited for a person again."),
+    Column(
+        "end_reason",
+        String(16),
+        doc="`recovered`, or `removed` from the config. NULL while it lasts, or if 0.1 ended it.",
+    ),
     Index("cmkit_episodes_uid", "uid", unique=True),
     Index("cmkit_episodes_asset", "asset", "started_at"),
     Index("cmkit_episodes_start", "started_at"),
@@ -72,8 +85,8 @@ evidence = Table(
         "aspect",
         String(16),
         nullable=False,
-        doc="What is off: `level`, `spread`, `pattern`, `high`, `low`, `frozen`, `missing`, "
-        "`range`.",
+        doc="What is off: `level`, `spread`, `pattern`, `high`, `low`, `warn_high`, `warn_low`, "
+        "`frozen`, `missing`, `range`.",
     ),
     Column("actual", Double, doc="What was measured."),
     Column("expected", Double, doc="What was expected, or the limit that was crossed."),
@@ -103,8 +116,8 @@ events = Table(
         "action",
         String(16),
         nullable=False,
-        doc="`acknowledged`, `shelved`, `unshelved`, `named`, `closed`, `out-of-service` or "
-        "`in-service`.",
+        doc="`acknowledged`, `shelved`, `unshelved`, `named`, `noted`, `closed`, "
+        "`out-of-service` or `in-service`.",
     ),
     Column("time", Time, nullable=False, doc="When it was done."),
     Column("actor", Words, doc="Who did it. `cmkit` when a shelving ran out."),
@@ -145,6 +158,16 @@ cursors = Table(
     metadata,
     Column("sink", Text, primary_key=True),
     Column("seq", Integer, nullable=False),
+)
+
+# An episode as it stood when a person shelved it: a row for each of its chief signals.
+shelves = Table(
+    "shelves",
+    metadata,
+    Column("episode_id", Integer, primary_key=True),
+    Column("signal", Text, primary_key=True),  # empty for an episode without evidence
+    Column("severity", Text, nullable=False),
+    Column("deviation", Double),
 )
 
 models = Table(

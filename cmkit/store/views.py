@@ -27,7 +27,7 @@ from cmkit.store.states import STATES
 
 SILENT_AFTER = 60  # seconds without a report after which the daemon counts as not running
 
-SignalRoles = dict[str, tuple[ColumnElement[Any], str]]
+Columns = dict[str, tuple[ColumnElement[Any], str]]
 
 
 class View(NamedTuple):
@@ -41,22 +41,22 @@ class View(NamedTuple):
         return table(self.name, *(column(c.name, c.type) for c in self.query.selected_columns))
 
 
-def _documented(source: Table) -> SignalRoles:
+def _documented(source: Table) -> Columns:
     return {c.name: (c, c.doc) for c in source.c if c.doc}
 
 
-def _select(columns: SignalRoles) -> Select[Any]:
+def _select(columns: Columns) -> Select[Any]:
     return select(*(expression.label(name) for name, (expression, _) in columns.items()))
 
 
-def _view(name: str, about: str, columns: SignalRoles, *conditions: ColumnElement[bool]) -> View:
+def _view(name: str, about: str, columns: Columns, *conditions: ColumnElement[bool]) -> View:
     docs = {name: doc for name, (_, doc) in columns.items()}
     return View(name, about, _select(columns).where(*conditions), docs)
 
 
 _e = t.episodes.c
-_ASSET: SignalRoles = {"asset": (t.names.c.name, "The asset.")}
-_OWNER: SignalRoles = {"box": (_e.box, "The installation."), "asset": (_e.asset, "The asset.")}
+_ASSET: Columns = {"asset": (t.names.c.name, "The asset.")}
+_OWNER: Columns = {"box": (_e.box, "The installation."), "asset": (_e.asset, "The asset.")}
 
 
 def _asset_is(number: Column[int]) -> ColumnElement[bool]:
@@ -77,7 +77,10 @@ def _fault_history() -> View:
         else_="ended",
     )
     about = ", ".join(f"`{name}`" for name in STATES) + "."
-    columns = _documented(t.episodes) | {"state": (state, about)}
+    stored = list(_documented(t.episodes).items())
+    # A view may only gain columns at its end, and `state` has always followed `message`.
+    cut = [name for name, _ in stored].index("message") + 1
+    columns = dict(stored[:cut]) | {"state": (state, about)} | dict(stored[cut:])
     return _view("fault_history", "One row per episode.", columns)
 
 

@@ -78,7 +78,7 @@ def _events() -> list[Event]:
     reviewed = Review(acknowledged_at=start, acknowledged_by="planner", verdict="confirmed")
 
     def event(type: EventType, episode: Episode | None) -> Event:
-        by_person = type not in ("raised", "updated", "cleared")
+        by_person = type not in ("raised", "escalated", "updated", "cleared")
         return Event(
             id=stable_id(start, type, episode),
             type=type,

@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from cmkit import CmkitError, now
+from cmkit.config import SinkConfig
 from cmkit.store import Actions, Batch, Retention, Store, lifecycle
-from support.history import event, feed, sql
+from support.history import escalation, event, feed, level, sql
 
 HOUR = timedelta(hours=1)
 
@@ -78,6 +79,89 @@ def test_unshelving_releases_the_repeats_too(store, planner):
     planner.unshelve(1)
     store.write(Batch(events=[event(2, 30, 40), event(3, 50)]))
     assert states(store) == ["recovered", "recovered", "unacknowledged"]
+
+
+@pytest.mark.parametrize(
+    ("details", "state"),
+    [
+        ({"evidence": level("vibration", 6)}, "shelved"),
+        ({"evidence": level("vibration", 12)}, "unacknowledged"),
+        ({"evidence": level("pressure", 4.8)}, "unacknowledged"),
+        ({"severity": "danger"}, "unacknowledged"),
+        ({"severity": "advisory"}, "shelved"),
+    ],
+)
+def test_shelving_covers_only_what_was_seen(store, planner, details, state):
+    planner.shelve(1, now() + HOUR)
+    store.write(Batch(events=[event(1, 10, 20), event(2, 30, **details)]))
+    assert states(store) == ["shelved", state]
+    assert ((2, "raised") in heard(store)) == (state != "shelved")
+
+
+def test_repeats_do_not_widen_a_shelving(store, planner):
+    planner.shelve(1, now() + HOUR)
+    store.write(Batch(events=[event(1, 10, 20), event(2, 30, evidence=level("vibration", 3))]))
+    store.write(Batch(events=[escalation(2, 30, 35, evidence=level("vibration", 9))]))
+    assert states(store) == ["shelved", "shelved"]
+    store.write(Batch(events=[event(2, 30, 40), event(3, 50, evidence=level("vibration", 12))]))
+    assert states(store) == ["shelved", "shelved", "unacknowledged"]
+
+
+def test_shelving_one_fault_leaves_another_alone_and_closing_ends_it(store, planner):
+    store.write(Batch(events=[event(2, 15, evidence=level("pressure", 4.8))]))
+    planner.shelve(2, now() + 2 * HOUR)
+    planner.shelve(1, now() + HOUR)
+    planner.unshelve(1)
+    assert states(store) == ["unacknowledged", "shelved"]
+    planner.close(2, "confirmed")
+    store.write(Batch(events=[event(3, 50, evidence=level("pressure", 4.8))]))
+    assert heard(store)[-1] == (3, "raised")
+
+
+@pytest.mark.parametrize(
+    "settle",
+    [
+        lambda planner: planner.acknowledge(1, "seen"),
+        lambda planner: planner.shelve(1, now() + HOUR, "seen"),
+        lambda planner: planner.close(1, "false-alarm", note="seen"),
+    ],
+)
+def test_an_escalated_episode_waits_for_a_person_again(store, planner, settle):
+    settle(planner)
+    store.write(Batch(events=[escalation(1, 10, 20, severity="danger")]))
+    columns = "state, severity, verdict, acknowledged_after_s, note"
+    waiting = [("unacknowledged", "danger", None, None, "seen")]
+    assert sql(store, f"SELECT {columns} FROM fault_history") == waiting
+    assert heard(store)[-1] == (1, "escalated")
+    planner.acknowledge(1)
+    store.write(Batch(events=[escalation(1, 10, 20, severity="danger")]))  # as after a restart
+    assert states(store) == ["acknowledged"]
+
+
+def test_an_asset_out_of_service_escalates_quietly(store, planner):
+    planner.take_out_of_service("pump-101")
+    store.write(Batch(events=[escalation(1, 10, 20, severity="danger")]))
+    assert (1, "escalated") not in heard(store)
+    planner.return_to_service("pump-101")
+    assert (states(store), heard(store)[-1]) == (["unacknowledged"], (1, "in-service"))
+
+
+def test_a_sink_filters_by_severity_and_hears_of_escalation_as_of_raising():
+    pager = SinkConfig(type="log", severity="danger", events=("raised",))
+    events = [
+        event(1, 10),
+        escalation(1, 10, 15),
+        escalation(1, 10, 20, severity="danger"),
+        event(1, 10, 30, severity="danger"),
+        event(2, 40, severity="danger"),
+    ]
+    assert [pager.wants(sent, False) for sent in events] == [False, False, True, False, True]
+
+
+def test_a_name_note_and_work_order_can_be_emptied(store, planner):
+    planner.close(1, "confirmed", "cavitation", "strainer", "WO-7")
+    planner.close(1, "confirmed", "", "", "")
+    assert sql(store, "SELECT fault_name, note, work_order FROM fault_history") == [(None,) * 3]
 
 
 def test_out_of_service_records_quietly_and_announces_what_still_stands(store, planner):

@@ -13,7 +13,7 @@ import pytest
 from cmkit import CmkitError, now
 from cmkit.config import load_config
 from cmkit.registry import Registry
-from cmkit.store import Actions, Batch, Retention, Store, lifecycle
+from cmkit.store import Actions, Batch, Retention, Store, actions, lifecycle
 from cmkit.store.reference import reference
 from cmkit.times import SECOND
 from support.common import cmkit, wait_for
@@ -71,9 +71,11 @@ def month(store, monkeypatch):
     ]
     changes = ((0, "normal"), (600, "no-data"), (2400, "normal"))
     store.write(Batch(events=events, states=[("pump-101", T0 + s * SECOND, x) for s, x in changes]))
-    monkeypatch.setattr(lifecycle, "now", lambda: at(4 * DAY))
+    for module in (actions, lifecycle):
+        monkeypatch.setattr(module, "now", lambda: at(4 * DAY))
     Actions(store, "planner").close(1, "confirmed", "cavitation")
-    monkeypatch.setattr(lifecycle, "now", lambda: at(4 * DAY + 1e-6))
+    for module in (actions, lifecycle):
+        monkeypatch.setattr(module, "now", lambda: at(4 * DAY + 1e-6))
     Actions(store, "planner").close(3, "false-alarm")
     return store
 

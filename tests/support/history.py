@@ -48,6 +48,18 @@ def event(number, start, end=None, *, asset="pump-101", box="box", **details):
     )
 
 
+def level(signal, actual, expected=2.3):
+    """Evidence for `event`."""
+    return (Evidence(signal=signal, aspect="level", actual=actual, expected=expected),)
+
+
+def escalation(number, start, time, **details):
+    raised = event(number, start, escalated_at=at(time), **details)
+    return raised.model_copy(
+        update={"id": stable_id(raised.id, time), "type": "escalated", "time": at(time)}
+    )
+
+
 def rows(first, count):
     """One a second; each value gives away its row."""
     numbers = np.arange(first, first + count)

@@ -2,12 +2,12 @@
 
 from typing import Any, Literal, NamedTuple
 
-from cmkit.contracts.episode import Episode, Kind
+from cmkit.contracts.episode import EndReason, Episode, Kind
 from cmkit.engine.alarms.explain import sentence
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.times import to_datetime
 
-ChangeType = Literal["raised", "updated", "named", "cleared"]
+ChangeType = Literal["raised", "escalated", "updated", "named", "cleared"]
 
 
 class Change(NamedTuple):
@@ -37,8 +37,8 @@ class Episodes(Checkpointable):
         self.open[subject] = episode = self.open[subject].model_copy(update=facts)
         self.changes.append(Change(type, time, episode))
 
-    def end(self, subject: str, time: int) -> None:
-        self.revise(subject, "cleared", time, ended_at=to_datetime(time))
+    def end(self, subject: str, time: int, reason: EndReason = "recovered") -> None:
+        self.revise(subject, "cleared", time, ended_at=to_datetime(time), end_reason=reason)
         del self.open[subject]
 
     def take_changes(self) -> list[Change]:

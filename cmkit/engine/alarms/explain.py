@@ -5,7 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
-from cmkit.contracts.episode import Aspect, Evidence
+from cmkit.contracts.episode import Aspect, Evidence, chief
 from cmkit.contracts.source import Floats
 
 
@@ -37,8 +37,7 @@ def sentence(
     mode: str | None = None,
     taught: datetime | None = None,
 ) -> str:
-    chief = [*evidence[:1], *(e for e in evidence[1:3] if e.share >= evidence[0].share / 2)]
-    text = f"{asset}: {'; '.join(map(clause, chief))}"
+    text = f"{asset}: {'; '.join(map(clause, chief(evidence)))}"
     if mode:
         text += f". Looks like {mode}" + (f", as on {taught.day} {taught:%B %Y}" if taught else "")
     return text
@@ -53,6 +52,8 @@ def clause(evidence: Evidence) -> str:
         "pattern": f"is out of step: {actual}, expected {expected}",
         "high": f"{actual}, above its limit of {expected}",
         "low": f"{actual}, below its limit of {expected}",
+        "warn_high": f"{actual}, above its warning limit of {expected}",
+        "warn_low": f"{actual}, below its warning limit of {expected}",
         "frozen": f"is frozen at {actual}",
         "missing": "has no good value",
         "range": f"reads {actual}, beyond the instrument's end at {expected}",

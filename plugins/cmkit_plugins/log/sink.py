@@ -24,5 +24,5 @@ class LogSink(Sink):
             print(event.model_dump_json(), flush=True)
             return
         what = f"{event.episode.kind} fault {event.episode_id} " if event.episode else ""
-        level = logging.WARNING if event.type in ("raised", "test") else logging.INFO
+        level = logging.WARNING if event.type in ("raised", "escalated", "test") else logging.INFO
         log.log(level, "%s%s at %s: %s", what, event.type, iso(event.time), event.message)
