@@ -33,6 +33,9 @@ from .contracts.source import Source as Source
 from .contracts.source import SourceContext as SourceContext
 from .contracts.source import Tag as Tag
 from .contracts.source import Times as Times
+from .contracts.states import is_state_code as is_state_code
+from .contracts.states import state_code as state_code
+from .contracts.states import state_word as state_word
 from .contracts.tls import tls_context as tls_context
 from .contracts.waveforms import Waveforms as Waveforms
 from .engine.learn.model import Model as Model

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from cmkit.batch.replay import Learn, Progress, Replay, no_progress, teach_from, train_on
 from cmkit.contracts.episode import AssetState, Episode
-from cmkit.contracts.source import Block, Times
+from cmkit.contracts.source import Block, Floats, Times
+from cmkit.contracts.states import state_code
 from cmkit.engine.learn import training
 from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
@@ -165,7 +166,7 @@ class Stream:
         try:
             if hasattr(values, "keys"):
                 values = np.transpose([values[name] for name in self._runner.signals])  # type: ignore[index]
-            times, values = _nanoseconds(times), np.array(values, np.float64, ndmin=2)
+            times, values = _nanoseconds(times), _numbers(values)
         except KeyError as error:
             raise CmkitError(f"the signal {error} is missing") from None
         except (TypeError, ValueError) as error:
@@ -200,6 +201,19 @@ def table_of(data: Data, reading: ReadOptions | None) -> Table:
 
 def _open(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
     return str(data) if isinstance(data, str | PathLike) else "data", table_of(data, reading)
+
+
+def _numbers(given: ArrayLike) -> Floats:
+    """(n, q). A state may be given as its word."""
+
+    def number(cell: Any) -> float:
+        is_word = isinstance(cell, str) and cell[:1].isalpha()
+        return state_code(cell) if is_word else np.nan if cell is None else float(cell)
+
+    cells = np.array(given, ndmin=2)
+    if cells.dtype.kind in "OU":
+        cells = np.vectorize(number, otypes=[np.float64])(cells)
+    return cells.astype(np.float64, copy=False)
 
 
 def _nanoseconds(given: ArrayLike) -> Times:

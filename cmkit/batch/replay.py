@@ -188,7 +188,7 @@ def _all(table: Table) -> tuple[str, ...]:
 
 def _present(table: Table, wanted: Iterable[str]) -> tuple[str, ...]:
     for name in (wanted := tuple(wanted)):
-        if name not in _all(table):
+        if name not in table.names:
             raise CmkitError(f"the signal {name!r} is missing{suggestion(name, table.signals)}")
     return wanted
 

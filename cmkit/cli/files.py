@@ -102,7 +102,8 @@ def _print_data(file: Path, table: "Table") -> None:
     table.sort()
     writer = CsvWriter(sys.stdout.buffer, ["time", *table.signals])
     for block in table.blocks():
-        writer.write([block.times, *block.values.T])
+        columns = zip(block.tags, block.values.T, strict=True)
+        writer.write([block.times, *(table.spell(*column) for column in columns)])
 
 
 def _print_report(file: Path, table: "Table") -> None:
@@ -126,8 +127,8 @@ def _print_report(file: Path, table: "Table") -> None:
                 one.gaps and f"{one.gaps}, up to {spell_duration(one.longest_gap)}",
                 sum(table.bad.get(one.name, {}).values()),
                 spell_duration(one.longest_flat),
-                f"{one.low:g}",
-                f"{one.high:g}",
+                None if one.name in table.states else f"{one.low:g}",
+                None if one.name in table.states else f"{one.high:g}",
                 one.verdict(found.span),
             )
             for one in found.signals

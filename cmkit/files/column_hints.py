@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from cmkit.contracts.source import Floats
+from cmkit.contracts.states import is_state_code
 from cmkit.errors import CmkitError
 from cmkit.files import arrow, spelling
 from cmkit.files.arrow import Cells
@@ -66,7 +67,7 @@ class Column:
     def values(self) -> Floats:
         """Its numbers, without the cells that are none."""
         values = Numbers(self.unit, self.marks).read(self.cells, self.lines)
-        return values[~np.isnan(values)]
+        return values[~np.isnan(values) & ~is_state_code(values)]
 
     @property
     def is_label(self) -> bool:

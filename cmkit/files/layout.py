@@ -3,12 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
+from cmkit.files import spelling
 from cmkit.files.column_hints import Column, called, named, of_kind, quote, without
 from cmkit.files.keys import Survey
 from cmkit.files.options import ReadOptions, setting
 from cmkit.files.quality import QUALITY, STATUS, Quality
 from cmkit.files.sheet import Account, Sheet
 from cmkit.files.time_columns import Group, TimeColumns
+from cmkit.files.words import STATE
 
 _VALUE = r"(?:(?:var|tag|num|numeric|int|float|double) ?)?value|val|(?:mess)?wert|valeur|valore?"
 _TAG = (
@@ -88,13 +90,15 @@ def _wide(sheet: Sheet, groups: list[Group], options: ReadOptions) -> Layout:
         likely = [*called(_IDENTIFYING, columns), *(c for c in columns if c.is_label)]
         labels = without(dict.fromkeys(likely), *judges, *given)
     survey = Survey(sheet, groups[0].clock, [*given, *labels, *judges])
-    keys = survey.untangling(given or _taking_turns(labels, survey), labels)
-    if not keys and (busy := [c for c in of_kind("text", labels) if survey.turnover(c) > 0.3]):
+    keys = survey.untangling(given or _taking_turns(labels, columns, survey), labels)
+    unnamed = without(of_kind("text", labels), *called(STATE, labels))
+    if not keys and (busy := [c for c in unnamed if survey.turnover(c) > 0.3]):
         flag = setting("tag_column", "COLUMN")
         sheet.account.warn(f"if {busy[0].name!r} says whose each row is, give {flag}")
     qualities = [Quality(judge, survey.labels(judge), options.good_quality) for judge in judges]
     qualities = [quality for quality in qualities if quality.is_about_values]
-    not_values = [*keys, *(labels if keys else ()), *(quality.column for quality in qualities)]
+    names = called(_IDENTIFYING, labels if keys else of_kind("text", labels))
+    not_values = [*keys, *names, *(quality.column for quality in qualities)]
     values = without(columns, *not_values)
     numbered = len(called(r".* \d+", judges)) > 1  # each signal has one, even if it is all blank
     alone = len(qualities) == 1 and not numbered
@@ -102,10 +106,19 @@ def _wide(sheet: Sheet, groups: list[Group], options: ReadOptions) -> Layout:
     return Layout([Group(clock, without(own, *not_values)) for clock, own in groups], keys, judged)
 
 
-def _taking_turns(labels: list[Column], survey: Survey) -> list[Column]:
-    """Senders that take turns share no times. A machine's state does not change on every row."""
+def _taking_turns(labels: list[Column], columns: list[Column], survey: Survey) -> list[Column]:
+    """Senders that take turns share no times. Nor do the steps of a cycle, so names must tell."""
+    one_value = len(of_kind("number", columns)) == 1
     for column in (*of_kind("text", labels), *called(_SENDER_NUMBER, labels)):
-        if survey.turnover(column) > (0.3 if column.is_called(_IDENTIFYING) else 0.95):
+        if column.is_called(_IDENTIFYING) and survey.turnover(column) > 0.3:
+            return [column]
+        stems = {re.sub(r"\d+|[-_ ][A-Z]$", "", label) for label in survey.labels(column)}
+        numbered = len(stems) == 1 and not re.fullmatch(STATE, spelling.words(*stems))
+        if (
+            (one_value or numbered)
+            and not column.is_called(STATE)
+            and survey.turnover(column) > 0.95
+        ):
             return [column]
     return []
 

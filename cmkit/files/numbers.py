@@ -1,5 +1,6 @@
-"""Cells to numbers: decimal commas, units in cells, on/off words, and status text as bad values."""
+"""Cells to numbers: decimal commas, units in cells, states in words, and status text as bad."""
 
+import copy
 import re
 from collections import Counter
 from contextlib import suppress
@@ -10,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmkit.contracts.source import Floats
+from cmkit.contracts.states import is_state_code, state_code
 from cmkit.errors import CmkitError
 from cmkit.files import arrow
 from cmkit.files.arrow import Cells
 from cmkit.files.options import setting
 from cmkit.files.sheet import Lines, Sheet
 from cmkit.files.spelling import MISSING
+from cmkit.files.words import Words
 
-_ON = r"on|true|yes|run(?:ning)?|started|open(?:ed)?|active|enabled|ein|an|wahr|ja|vrai|oui"
-_OFF = r"off|false|no|stop(?:ped)?|closed|inactive|disabled|aus|falsch|nein|faux|non"
 _PREFIXES = dict(zip("pnµμumchkMG", (-12, -9, -6, -6, -6, -3, -2, 2, 3, 6, 9), strict=True))
 _SENTINELS = (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0)
 _MOST_TEXTS = 50
@@ -90,26 +91,49 @@ class Numbers:
 
     def __init__(self, unit: str, marks: Marks) -> None:
         self.unit = unit
-        self.good = 0
+        self.rows = self.good = 0
+        self.words = Words()
+        """Those that were given a code. Among numbers, a word is a bad value instead."""
         self.bad: Counter[str] = Counter()
         self._mark, self._usual = marks
         self._analog = False
+        self._numbers = 0
+        self._whole = True
         self._castable = True
         self._suffix = ""
 
+    def is_signal(self, name: str) -> bool:
+        """A few numbers among many different texts are remarks."""
+        if not self.good or (len(self.bad) > 10 and self.bad.total() > 2 * self.good):
+            return False
+        return self.holds_numbers or self.words.are_states(name, self.rows)
+
     @property
-    def is_text(self) -> bool:
-        """A few numbers among many different texts are remarks, and not a signal."""
-        many = len(self.bad) > 10 and self.bad.total() > 2 * self.good
-        return bool(self.bad) and (many or not self.good)
+    def holds_numbers(self) -> bool:
+        """A rare whole number among states such as "Running" is a state that has no name."""
+        among_states = self._whole and self.words.has_switch and len(self.words.spelled) > 1
+        rare = among_states and 20 * self._numbers < self.words.counts.total()
+        return bool(self.unit or self._numbers) and not rare
+
+    def drop_words(self) -> bool:
+        """Count as bad the words that came before the numbers. Whether there were any."""
+        early = {
+            text: n for text, n in self.words.counts.items() if is_state_code(state_code(text))
+        }
+        for text, count in early.items():
+            self.count_bad(text, count)
+            self.good -= count
+        self.words = Words()
+        return bool(early)
 
     def read(self, cells: Cells, lines: Lines) -> Floats:
         """(n,), NaN where a cell is empty or bad. The result may be read-only."""
+        self.rows += len(cells)
         values = self._cast(cells)
         if values is None:
             values = self._spelled(pc.utf8_trim_whitespace(cells), lines)
-        values = self._without_markers(values)
-        self._see(values)
+        else:
+            values = self._checked(values)
         self.good += len(values) - int(np.count_nonzero(np.isnan(values)))
         return values
 
@@ -117,9 +141,15 @@ class Numbers:
         known = text[:40] in self.bad or len(self.bad) < _MOST_TEXTS
         self.bad[text[:40] if known else "other text"] += count
 
-    def _see(self, values: Floats) -> None:
-        if not self._analog:
-            self._analog = not ((values == 0) | (values == 1) | np.isnan(values)).all()
+    def _checked(self, values: Floats) -> Floats:
+        """The numbers without markers, with a note taken of what kind they are."""
+        values = self._without_markers(values)
+        if self._whole:
+            seen = values[~np.isnan(values)]
+            self._numbers += len(seen)
+            self._analog |= not ((seen == 0) | (seen == 1)).all()
+            self._whole = bool((seen == np.rint(seen)).all())
+        return values
 
     def _cast(self, cells: Cells) -> Floats | None:
         if cells.type == pa.string() and (not self._castable or (self._mark or self._usual) == ","):
@@ -138,22 +168,34 @@ class Numbers:
         simple = pc.replace_substring(pc.utf8_ltrim(arrow.select(cells, plain), "+"), ",", ".")
         values = np.full(len(cells), np.nan)
         values[plain] = arrow.to_numpy(simple.cast(pa.float64()), np.float64)
-        self._see(self._without_markers(values, count=False))
         texts, codes = arrow.distinct(arrow.select(cells, ~plain))
         counts = np.bincount(codes, minlength=len(texts))
         places = lines[~plain][np.unique(codes, return_index=True)[1]]
         found = [_parse(text, mark, line) for text, line in zip(texts, places, strict=True)]
         numbers = self._in_one_unit(found, counts, bare=int(plain.sum()))
-        self._see(numbers)
-        for index in np.flatnonzero(np.isnan(numbers)):
-            word = texts[index].lower()
-            # Among readings, "Off" is a status.
-            if not self._analog and (switch := re.fullmatch(f"({_ON})|{_OFF}", word)):
-                numbers[index] = bool(switch[1])
-            elif word not in MISSING:
-                self.count_bad(texts[index], int(counts[index]))
         values[~plain] = numbers[codes]
+        values = self._checked(values)
+        states = np.full(len(texts), np.nan)
+        words = [i for i in np.flatnonzero(np.isnan(numbers)) if texts[i].lower() not in MISSING]
+        states[words] = self._states([(texts[i], int(counts[i])) for i in words])
+        self.words.follow(states[codes])
+        values[~plain] = np.where(np.isnan(states[codes]), values[~plain], states[codes])
         return values
+
+    def _states(self, texts: list[tuple[str, int]]) -> list[float]:
+        """The code of each text that comes so many times, or NaN for a bad value."""
+        if not self._whole:
+            codes = [np.nan] * len(texts)
+        else:
+            before = copy.deepcopy(self.words)
+            codes = [self.words.code(text, count) for text, count in texts]
+            if self.holds_numbers:  # "Off" is a status among readings, and 0 among bits
+                self.words = before
+                codes = [c if c in (0, 1) and not self._analog else np.nan for c in codes]
+        for (text, count), code in zip(texts, codes, strict=True):
+            if np.isnan(code):
+                self.count_bad(text, count)
+        return codes
 
     def _in_one_unit(self, found: list[tuple[float, str]], counts: Lines, bare: int) -> Floats:
         """If most numbers have a unit, the first sets it. Otherwise "404 Error" is no number."""
@@ -166,16 +208,15 @@ class Numbers:
             self._suffix = rf"(\d) ?{re.escape(self.unit)}$"
         return np.array([number * factors[unit] for number, unit in found])
 
-    def _without_markers(self, values: Floats, count: bool = True) -> Floats:
+    def _without_markers(self, values: Floats) -> Floats:
         """Loggers write -9999 or 9.9e37 for "no value"."""
         if np.fmin.reduce(values) > -9999 and np.fmax.reduce(values) < 1e30:
             return values
         sentinels = np.isin(values, _SENTINELS)
         within_range = (~sentinels & (values < -5000) & (values > -1e30)).any()
         markers = (np.abs(values) >= 1e30) | (sentinels & ~within_range)
-        if count:
-            for marker, times in zip(*np.unique(values[markers], return_counts=True), strict=True):
-                self.count_bad(f"{marker:g}", int(times))
+        for marker, times in zip(*np.unique(values[markers], return_counts=True), strict=True):
+            self.count_bad(f"{marker:g}", int(times))
         return np.where(markers, np.nan, values)
 
 

@@ -21,7 +21,7 @@ class TableSource(Source):
         self.table = table
         self.context.units.update(table.units)
         self.context.report("file", "; ".join(table.warnings) or None)
-        known = [*table.signals, *table.empty]
+        known = table.names
         for tag in self.context.tags:
             problem = None if tag in known else f"not in the file{suggestion(tag, known)}"
             if problem and not self.live and not self.context.probing:

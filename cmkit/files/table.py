@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmkit.contracts.source import Block, Floats, Times
+from cmkit.contracts.states import is_state_code
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files.formats import frame_sheet, open_sheet
 from cmkit.files.options import ReadOptions, setting
@@ -31,6 +32,10 @@ class Table:
     signals: tuple[str, ...]
     empty: tuple[str, ...]
     """Columns and tags that hold no number at all, and so are not among the signals."""
+    texts: tuple[str, ...]
+    """Those whose words do not look like states. Asked for by name, they are served as states."""
+    states: dict[str, dict[float, str]]
+    """For each signal with words other than on and off, the word that each value stands for."""
     units: dict[str, str]
     zone: tzinfo
     """The zone of the file's times that name none."""
@@ -55,16 +60,32 @@ class Table:
         reader.check_ignored()
         self.zone = reader.zone
         found = reader.numbers
-        self.signals = tuple(name for name, n in found.items() if n.good and not n.is_text)
+        self._late_numbers = {
+            name for name, n in found.items() if n.holds_numbers and n.drop_words()
+        }
+        self.signals = tuple(name for name, n in found.items() if n.is_signal(name))
         self.empty = tuple(name for name, numbers in found.items() if not numbers.good)
+        worded = {name: n.words.spelled for name, n in found.items() if n.words.spelled}
+        self.texts = tuple(name for name in worded if name not in self.signals)
+        self.states = {
+            name: words
+            for name, words in worded.items()
+            if name in self.signals and not words.keys() <= {0.0, 1.0}
+        }
         self.units = {name: found[name].unit for name in self.signals if found[name].unit}
         self.bad = {name: dict(n.bad.most_common()) for name, n in found.items() if n.bad}
         if not self.signals:
-            texts = [f"{name!r} holds {next(iter(n.bad))!r}" for name, n in found.items() if n.bad]
+            held = {name: [*n.words.counts, *n.bad] for name, n in found.items()}
+            texts = [f"{name!r} holds {words[0]!r}" for name, words in held.items() if words]
             how = "; ".join([*texts[:2], *sheet.account.notes])
             raise CmkitError(f"no column holds numbers, besides the time ({how})")
         self._put_in_order(sheet)
-        self._tell(sheet, [name for name, n in found.items() if not n.good or n.is_text])
+        self._tell(sheet, [name for name in found if name not in self.signals])
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that `blocks` can be asked for."""
+        return (*self.signals, *self.empty, *self.texts)
 
     def count_rows(self) -> int:
         return self._rows.count
@@ -72,27 +93,39 @@ class Table:
     def blocks(self, signals: Sequence[str] | None = None) -> Iterator[Block]:
         """The rows in time order, but for a few that the file itself has late.
 
-        `signals` picks and orders the columns, and may name `empty` ones.
+        `signals` picks and orders the columns, from among `names`.
         """
-        known = [*self.signals, *self.empty]
-        for name in set(signals or ()).difference(known):
-            raise CmkitError(unknown_name(name, known))
+        for name in set(signals or ()).difference(self.names):
+            raise CmkitError(unknown_name(name, self.names))
         done = 0
         for block in self._rows.blocks(self.signals if signals is None else signals):
             done += len(block.times)
             self.progress = done / self._rows.count
-            yield block
+            yield self._without_early_words(block)
 
     def samples(self) -> Iterator[tuple[str, Times, Floats]]:
         """Each signal's good values in runs, without spreading long form over mostly empty rows."""
-        for tags, times, values in self._rows.series():
+        for tags, times, values in map(self._without_early_words, self._rows.series()):
             for name, column in zip(tags, values.T, strict=True):
                 if (good := ~np.isnan(column)).any():
                     yield name, times[good], column[good]
 
+    def spell(self, signal: str, values: Floats) -> Floats | list[str]:
+        """values: (n,). Those of a signal of states come back as words."""
+        if not (words := self.states.get(signal)):
+            return values
+        return [words.get(v) or ("" if np.isnan(v) else f"{v:g}") for v in values.tolist()]
+
     def sort(self) -> None:
         """Put even the few late rows in their place."""
         self._rows.sort()
+
+    def _without_early_words(self, block: Block) -> Block:
+        """A column that began with words and went on with numbers began with status texts."""
+        if self._late_numbers.isdisjoint(block.tags):
+            return block
+        bad = is_state_code(block.values) & [tag in self._late_numbers for tag in block.tags]
+        return block._replace(values=np.where(bad, np.nan, block.values))
 
     def _put_in_order(self, sheet: Sheet) -> None:
         """A few late rows stay late, as they would live: sorting them would rewrite the past."""
@@ -125,9 +158,13 @@ class Table:
 
     def _tell(self, sheet: Sheet, left_out: list[str]) -> None:
         notes = sheet.account.notes
-        if texts := [repr(name) for name in left_out if name in self.bad]:
+        for name, words in self.states.items():
+            shown = ", ".join(list(words.values())[:8]) + (", ..." if len(words) > 8 else "")
+            notes.append(f"{name!r} holds states: {shown}")
+        worded = {*self.bad, *self.texts}
+        if texts := [repr(name) for name in left_out if name in worded]:
             notes.append(f"left out as text: {', '.join(texts)}")
-        blank = [name for name in left_out if name not in self.bad]
+        blank = [name for name in left_out if name not in worded]
         if named := [repr(name) for name in blank if not name.startswith("column ")]:
             notes.append(f"left out as empty: {', '.join(named)}")
         if bad := [name for name in self.signals if name in self.bad]:

@@ -147,7 +147,8 @@ def test_a_state_column_is_no_tag_and_no_quality(tmp_path):
     )
     found = read(tmp_path, "time,value,status,shift\n" + rows)
     assert found.signal("value") == list(range(12))
-    assert found.says("left out as text: 'status', 'shift'")
+    assert found.table.signals == ("value", "status")
+    assert found.says("left out as text: 'shift'")
 
 
 @pytest.mark.parametrize(
