@@ -83,3 +83,9 @@ def _judge(data: stored.EpisodeData, model: Model, settings: Settings) -> stored
         # After an overhaul all old data may look abnormal, which says nothing about the fault.
         return data.levelled(model).judged_by(model, settings)
     return outcome
+
+
+def missed(store: Store, asset: str, settings: Settings, old: Model, new: Model) -> str:
+    """The stored faults that `new` would miss, in words."""
+    lost = [recall for recall in recalls(store, asset, settings, old, new) if recall.lost]
+    return ", ".join(f"episode {r.episode_id} ({r.name or 'confirmed'})" for r in lost)

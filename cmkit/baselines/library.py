@@ -1,20 +1,34 @@
 """The fault modes of a daemon's assets. Assets that share a library change together."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from cmkit.baselines import stored, versions
 from cmkit.config import Config
 from cmkit.engine.learn.model import Model
 from cmkit.engine.modes import teaching
+from cmkit.engine.modes.library import Case
 from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.settings.asset import Settings
 from cmkit.store import ModelRecord, Store
 from cmkit.store.models import mode_names
 
 log = logging.getLogger(__name__)
+
+
+class _Change(NamedTuple):
+    """An episode that becomes a case of the mode `name` or, without `case`, stops being one."""
+
+    episode_id: int
+    asset: str
+    name: str
+    case: Case | None = None
+    teacher: Model | None = None
+    doubts: Sequence[str] = ()
 
 
 def spelled(store: Store, episode_id: int, name: str) -> str:
@@ -28,34 +42,68 @@ def _known(store: Store, asset: str) -> list[str]:
         return mode_names(db, asset)
 
 
-def teach(config: Config, store: Store, episode_id: int, name: str) -> str:
-    """Teach a mode from the data kept with an episode, in place of what that taught before."""
-    episode, _ = store.episode(episode_id)
-    if episode.kind != "machine":
-        return f"Episode {episode_id} is named, and not taught, since it is a {episode.kind} fault."
-    asset, settings = episode.asset, versions.asset_config(config, episode.asset)
-    teacher = versions.current(store, asset)
-    data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
-    if episode.model not in (None, teacher.id) and not data.stands_out_from(teacher, settings):
-        # From before an overhaul: the fault is a departure from the baseline of its own day.
-        teacher = versions.load(store, versions.find(store, asset, episode.model))
-        data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
-    case, doubts = data.case(name, teacher, settings)
-    taught, failures = edit(config, store, asset, lambda m: teaching.with_cases(m, [case], teacher))
-    alike = teaching.lookalikes(versions.current(store, asset), name)
-    assets = taught[0] if len(taught) == 1 else f"{len(taught)} assets"
-    done = f'Taught "{name}" from episode {episode_id} to {assets}'
-    return "; ".join([done, *doubts, *alike, *failures]) + "."
+def teach(config: Config, store: Store, names: Mapping[int, str | None]) -> dict[int, str]:
+    """Make each episode a case of its name, or with None of no mode. -> what changed, in words.
+
+    A library's models are rewritten once, however many of the episodes belong to it.
+    """
+    said: dict[int, str] = {}
+    by_library: dict[tuple[bool, str], list[_Change]] = {}
+    for episode_id, name in names.items():
+        episode, _ = store.episode(episode_id)
+        if episode.kind != "machine":
+            if name:
+                said[episode_id] = f"It is not taught, since it is a {episode.kind} fault."
+        elif (taught := _taught_name(store, episode.asset, episode_id)) != name:
+            change = _Change(episode_id, episode.asset, name or taught or "")
+            library = versions.asset_config(config, episode.asset).library
+            by_library.setdefault((bool(library), library or episode.asset), []).append(
+                _studied(config, store, change) if name else change
+            )
+    for changes in by_library.values():
+        assets, failures = edit(config, store, changes[0].asset, partial(_changed, changes))
+        whom = assets[0] if len(assets) == 1 else f"{len(assets)} assets"
+        model = versions.current(store, changes[0].asset)
+        alike = {name: teaching.lookalikes(model, name) for name in {c.name for c in changes}}
+        for episode_id, _, name, case, _, doubts in changes:
+            if case:
+                done = [
+                    f'Taught "{name}" from episode {episode_id} to {whom}',
+                    *doubts,
+                    *alike[name],
+                ]
+            else:
+                done = [f'Episode {episode_id} is no longer a case of "{name}"']
+            said[episode_id] = "; ".join([*done, *failures]) + "."
+    return said
 
 
-def forget(config: Config, store: Store, episode_id: int) -> list[str]:
-    """Take back what an episode has taught, if anything, and say so."""
-    asset, source = store.episode(episode_id)[0].asset, stored.source_of(episode_id)
+def _taught_name(store: Store, asset: str, episode_id: int) -> str | None:
     cases = versions.current(store, asset).modes.cases if _known(store, asset) else ()
-    if not (names := [case.mode for case in cases if case.source == source]):
-        return []
-    _, failures = edit(config, store, asset, lambda model: teaching.without(model, source=source))
-    return [f'Episode {episode_id} is no longer a case of "{names[0]}".', *failures]
+    return next((c.mode for c in cases if c.source == stored.source_of(episode_id)), None)
+
+
+def _studied(config: Config, store: Store, change: _Change) -> _Change:
+    """With the case that the data kept with the episode makes."""
+    episode_id, asset = change.episode_id, change.asset
+    settings, teacher = versions.asset_config(config, asset), versions.current(store, asset)
+    data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
+    raised_by = data.episode.model
+    if raised_by not in (None, teacher.id) and not data.stands_out_from(teacher, settings):
+        # From before an overhaul: the fault is a departure from the baseline of its own day.
+        teacher = versions.load(store, versions.find(store, asset, raised_by))
+        data = stored.episode_data(store, episode_id, stored.signals_of(settings, teacher))
+    case, doubts = data.case(change.name, teacher, settings)
+    return change._replace(case=case, teacher=teacher, doubts=doubts)
+
+
+def _changed(changes: Sequence[_Change], model: Model) -> Model:
+    for change in changes:
+        if change.case:
+            model = teaching.with_cases(model, [change.case], change.teacher)
+        else:
+            model = teaching.without(model, source=stored.source_of(change.episode_id))
+    return model
 
 
 def edit(

@@ -31,6 +31,7 @@ COMMANDS = {
     "Maintenance review": {
         "faults": "review:faults",
         "ack": "review:ack",
+        "note": "review:add_note",
         "shelve": "review:shelve",
         "close": "review:close",
         "service": "review:service",

@@ -26,6 +26,7 @@ VERDICTS = ("confirmed", "false-alarm", "planned-work")
 _TABLE_ROWS = 100
 
 id_argument = click.argument("episode_id", metavar="ID", type=int)
+ids_argument = click.argument("episode_ids", metavar="ID...", type=int, nargs=-1, required=True)
 note_option = click.option("--note", "remark", metavar="TEXT", help="Kept with the action.")
 by_option = click.option("--by", metavar="NAME", help="Who does it.  [default: the OS user]")
 
@@ -118,7 +119,7 @@ def _print_faults(rows: Iterable[Any]) -> None:
 
 @click.command()
 @config_argument
-@click.argument("episode_ids", metavar="ID...", type=int, nargs=-1, required=True)
+@ids_argument
 @note_option
 @by_option
 def ack(config_path: Path, episode_ids: list[int], remark: str | None, by: str | None) -> None:
@@ -127,6 +128,17 @@ def ack(config_path: Path, episode_ids: list[int], remark: str | None, by: str |
         for episode_id in episode_ids:
             actions.store.episode(episode_id)  # a mistyped id stops all, not just the rest
         _say(*(actions.acknowledge(episode_id, remark) for episode_id in episode_ids))
+
+
+@click.command("note")
+@config_argument
+@id_argument
+@click.argument("text")
+@by_option
+def add_note(config_path: Path, episode_id: int, text: str, by: str | None) -> None:
+    """Add a note to an episode, in any state."""
+    with acting(config_path, by) as (_, actions):
+        _say(actions.note(episode_id, text))
 
 
 @click.command()
@@ -161,7 +173,7 @@ def shelve(
 
 @click.command()
 @config_argument
-@id_argument
+@ids_argument
 @click.option("--verdict", type=click.Choice(VERDICTS), required=True)
 @click.option("--name", "fault_name", metavar="NAME", help="What the fault was. Also teaches it.")
 @click.option("--work-order", metavar="NUMBER", help="From your maintenance system.")
@@ -169,13 +181,17 @@ def shelve(
 @note_option
 @by_option
 def close(
-    config_path: Path, episode_id: int, remark: str | None, by: str | None, **finding: Any
+    config_path: Path, episode_ids: list[int], remark: str | None, by: str | None, **finding: Any
 ) -> None:
-    """Close an episode with a verdict."""
-    from cmkit.review.verdicts import close_episode
+    """Close episodes with a verdict.
+
+    Close again to correct it: what the earlier verdict taught or learned is undone. An empty
+    name, work order or note removes it.
+    """
+    from cmkit.review.verdicts import close_episodes
 
     with acting(config_path, by) as (config, actions):
-        _say(*close_episode(config, actions, episode_id, note=remark, **finding))
+        _say(*close_episodes(config, actions, episode_ids, note=remark, **finding).apply())
 
 
 @click.command()
@@ -187,7 +203,8 @@ def label(config_path: Path, episode_id: int, name: str, by: str | None) -> None
     """Name an episode's fault, so that it is recognised next time.
 
     The mode is taught from the data kept with the episode, to its asset and to all that share its
-    library. A running daemon picks it up by itself. Label it again to correct the name.
+    library. A running daemon picks it up by itself. Label it again to correct the name, or with
+    "" to remove it.
 
     \b
     cmkit label plant.toml 17 cavitation
@@ -195,7 +212,7 @@ def label(config_path: Path, episode_id: int, name: str, by: str | None) -> None
     from cmkit.review.verdicts import name_fault
 
     with acting(config_path, by) as (config, actions):
-        _say(*name_fault(config, actions, episode_id, name))
+        _say(*name_fault(config, actions, episode_id, name).apply())
 
 
 @click.command()

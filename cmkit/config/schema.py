@@ -54,7 +54,7 @@ class SinkConfig(Choice):
     severity: Severity = "advisory"
     """The least severity. An episode that rises to it arrives as `escalated`."""
     events: tuple[EventType, ...] | None = None
-    """Types of event; `raised` includes `escalated`. Default: all but `updated`."""
+    """Types of event; `raised` includes `escalated`. Default: all but `updated` and `learned`."""
 
     def wants(self, event: Event, mirrors: bool) -> bool:
         if event.muted and not mirrors and event.actor is None:
@@ -63,7 +63,7 @@ class SinkConfig(Choice):
             raises = event.type == "escalated" and "raised" in self.events
             chosen = raises or event.type in self.events
         else:
-            chosen = mirrors or event.type != "updated"
+            chosen = mirrors or event.type not in ("updated", "learned")
         return (
             chosen
             and (event.episode is None or event.episode.kind in self.kinds)

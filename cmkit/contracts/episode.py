@@ -29,6 +29,7 @@ EventType = Literal[
     "closed",
     "named",
     "noted",
+    "learned",
     "test",
 ]
 UNKNOWN = "unknown"

@@ -22,7 +22,7 @@ from cmkit.review.faults import HISTORY, Filter
 from cmkit.review.render import templates
 from cmkit.review.series import asset_chart
 from cmkit.review.trends import trends
-from cmkit.review.verdicts import close_episode, name_fault
+from cmkit.review.verdicts import close_episodes, name_fault
 from cmkit.store import Actions, Store, StoreUnavailableError, history, models
 from cmkit.store import tables as t
 from cmkit.store.states import STATES
@@ -78,12 +78,12 @@ class ActionRequest(BaseModel):
             case "unshelve":
                 return [actions.unshelve(number, note)]
             case "name":
-                return name_fault(config, actions, number, self.fault_name)
+                return name_fault(config, actions, number, self.fault_name).apply()
             case "close":
                 if not self.verdict:
                     raise CmkitError("choose a verdict")
-                finding = self.verdict, self.fault_name.strip(), note, self.work_order or None
-                return close_episode(config, actions, number, *finding, self.learn)
+                finding = self.verdict, self.fault_name or None, note, self.work_order or None
+                return close_episodes(config, actions, [number], *finding, self.learn).apply()
             case "out":
                 return [actions.take_out_of_service(self.asset, note)]
             case "in":

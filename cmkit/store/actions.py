@@ -103,6 +103,11 @@ class Actions:
             }
             return self._change(db, row, "closed", deed, note, **changes)
 
+    def record_learning(self, episode_id: int, outcome: str) -> None:
+        """Log what a name or a verdict has done to the models."""
+        with self.store.writing() as db:
+            act(db, history.find(db, episode_id), "learned", self.actor, outcome, False, {})
+
     def take_out_of_service(self, asset: str, note: str | None = None) -> str:
         """Its episodes are still recorded, but no longer announced."""
         with self.store.writing() as db:

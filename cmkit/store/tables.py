@@ -116,7 +116,7 @@ events = Table(
         "action",
         String(16),
         nullable=False,
-        doc="`acknowledged`, `shelved`, `unshelved`, `named`, `noted`, `closed`, "
+        doc="`acknowledged`, `shelved`, `unshelved`, `named`, `noted`, `learned`, `closed`, "
         "`out-of-service` or `in-service`.",
     ),
     Column("time", Time, nullable=False, doc="When it was done."),

@@ -175,6 +175,40 @@ def test_a_false_alarm_joins_the_baseline_only_with_the_users_say_so(plant):
     assert plant.watch() == [("p1", "unknown")]
 
 
+def test_correcting_a_learned_false_alarm_unlearns_it_and_keeps_later_ones(plant):
+    first = plant.active
+    for episode in (LOW_LOAD, OFFSET):
+        plant.do("close", episode, "--verdict", "false-alarm", "--learn")
+    plant.do("label", CAVITATION, "cavitation")
+    said = plant.do("close", LOW_LOAD, "--verdict", "confirmed", "--name", "slip")
+    assert said.index("No longer counts as healthy") < said.index('Taught "slip"')
+    plant.record("p1", (400, 0.97, ()), fault("sensor-offset"), fault("cavitation"))
+    assert plant.watch() == [("p1", "slip"), ("p1", "cavitation")]
+    plant.do("close", OFFSET, "--verdict", "planned-work")
+    assert plant.active == first
+    log = plant.sql("SELECT message FROM fault_actions WHERE episode_id = 3 ORDER BY time")
+    assert [text.split(":")[0] for (text,) in log[1::2]] == [
+        "Learned as healthy",
+        "No longer counts as healthy",
+    ]
+
+
+def test_only_a_confirmed_or_open_fault_is_taught(plant):
+    def taught():
+        return "gauge" in plant.do("modes")
+
+    plant.do("close", OFFSET, "--verdict", "confirmed", "--name", "gauge")
+    plant.do("close", OFFSET, "--verdict", "planned-work")
+    assert not taught()
+    plant.do("close", OFFSET, "--verdict", "false-alarm")
+    assert "not taught" in plant.do("label", OFFSET, "gauge")
+    assert not taught()
+    plant.do("close", OFFSET, "--verdict", "confirmed")
+    assert taught()
+    plant.do("label", OFFSET, "")
+    assert not taught()
+
+
 def test_a_mode_that_resembles_a_new_operating_point_keeps_its_name(plant):
     plant.record("p1", fault("belt-slip"), (600, 0.85, ()))
     plant.watch()

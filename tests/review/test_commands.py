@@ -115,7 +115,7 @@ def test_a_name_that_cannot_be_taught_is_still_recorded(config, store):
 
 def test_the_manual(plant, monkeypatch):
     monkeypatch.chdir(plant.parent)
-    lines = re.findall(r"^cmkit ((?:faults|ack|shelve|close|service) .*)", MANUAL, re.M)
+    lines = re.findall(r"^cmkit ((?:faults|ack|note|shelve|close|service) .*)", MANUAL, re.M)
     said = "".join(run(*shlex.split(line, comments=True)) for line in lines)
     assert 'Taught "cavitation"' in said
     with Store(plant.parent / "state") as store:
@@ -125,6 +125,8 @@ def test_the_manual(plant, monkeypatch):
         "shelved",
         "unshelved",
         "closed",
+        "noted",
+        "learned",
         "out-of-service",
         "in-service",
     }
