@@ -22,7 +22,7 @@ def stored_training_set(
 ) -> TrainingSet:
     settings, model = _settings_to_learn(config, store, asset)
     start, end = (min(max(to_ns(t), 0), _LAST) if t else _LAST for t in (since, until))
-    training_set = stored.lesson_of(store.samples(asset, start, end), settings, model)
+    training_set = stored.training_set_of(store.samples(asset, start, end), settings, model)
     if not training_set.rows:
         raise CmkitError(f"no samples of {asset} running are kept from that time")
     return training_set
@@ -33,8 +33,7 @@ def recorded_training_set(
 ) -> TrainingSet:
     """The recordings must use the asset's signal names."""
     settings, model = _settings_to_learn(config, store, asset)
-    like = stored.lesson_of([], settings, model)
-    return replace(training_set_from(recordings, settings, like), units=like.units)
+    return training_set_from(recordings, settings, stored.spec_of(settings, model))
 
 
 def _settings_to_learn(config: Config, store: Store, asset: str) -> tuple[Settings, Model]:

@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmkit.batch.replay import FOREVER
 from cmkit.contracts.episode import UNKNOWN, Episode
 from cmkit.contracts.source import Block, Floats, Times
+from cmkit.engine.learn.learner import Collector
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.engine.modes.library import Case
 from cmkit.engine.modes.teaching import study
 from cmkit.engine.results import Verdicts
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.errors import CmkitError
 from cmkit.settings.asset import Settings
 from cmkit.store import Store
@@ -51,14 +52,16 @@ class EpisodeData(NamedTuple):
     def training_set(self, model: Model, settings: Settings) -> TrainingSet:
         if not len((block := self.during(model)).times):
             raise CmkitError("the episode's samples are no longer kept")
-        return lesson_of([block], settings, model, settled_at=int(block.times[0]))
+        return training_set_of([block], settings, model, settled_at=int(block.times[0]))
 
     def judged_by(self, model: Model, settings: Settings) -> Outcome | None:
         """None if the episode's own samples are gone."""
         if not len(own := self.during(model).times):
             return None
-        runner = Runner.of(model, self.episode.asset, self.signals, settings)
-        runner.gate.assume_settled(int(self.times[0]))
+        runner = Runner(
+            AssetSpec(self.episode.asset, self.signals, resolve(settings, model)), model
+        )
+        runner.preprocessor.gate.assume_settled(int(self.times[0]))
         seen = Verdicts.join(runner.push(self.times, self.values).parts + runner.flush().parts)
         before = seen.alarm[seen.times < own[0]]
         during = seen.select(
@@ -114,19 +117,20 @@ def signals_of(settings: Settings, model: Model) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*model.signals, *settings.signals)))
 
 
-def lesson_of(
+def training_set_of(
     blocks: Iterable[Block], settings: Settings, like: Model, settled_at: int | None = None
 ) -> TrainingSet:
     """A bounded sample of stored rows, aligned and gated as they are for the model `like`."""
-    running = settings.running or like.about.learning.running
-    settings = settings.model_copy(update={"learn": FOREVER, "running": running})
-    runner = Runner("", signals_of(settings, like), like.about.period, settings, like.about.units)
-    if settled_at is not None:
-        runner.gate.assume_settled(settled_at)
-    for times, values in _widened(blocks, runner.signals):
-        runner.push(times, values)
-    runner.flush()
-    return runner.training_set()
+    collector = Collector(spec_of(settings, like))
+    collector.add(_widened(blocks, collector.spec.signals), settled_at)
+    return collector.training_set()
+
+
+def spec_of(settings: Settings, model: Model) -> AssetSpec:
+    """The asset as the daemon has run it with `model`."""
+    resolved = settings.model_copy(update={"running": resolve(settings, model).running})
+    about = model.about
+    return AssetSpec("", signals_of(settings, model), resolved, about.units, about.period)
 
 
 def _widened(blocks: Iterable[Block], signals: Sequence[str]) -> Iterator[tuple[Times, Floats]]:

@@ -17,6 +17,7 @@ from cmkit.engine.learn import training
 from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, frame_table, open_table
 from cmkit.models.file import load_model
@@ -54,8 +55,8 @@ class Result:
         assert runner.model
         return cls(
             name=replay.name,
-            signals=runner.signals,
-            units=runner.layout.units,
+            signals=runner.spec.signals,
+            units=runner.spec.units,
             verdicts=verdicts,
             episodes=replay.episodes,
             states=replay.states,
@@ -154,7 +155,7 @@ class Stream:
 
     def __init__(self, model: Trained, name: str = "asset", **settings: Any) -> None:
         model, checked = model_of(model), validate(Settings, settings).for_trained()
-        self._runner = Runner.of(model, name, model.signals, checked)
+        self._runner = Runner(AssetSpec(name, model.signals, resolve(checked, model)), model)
 
     @property
     def state(self) -> AssetState:
@@ -165,15 +166,15 @@ class Stream:
         is missing: a DataFrame, or in the order of `model.signals`. One time and row work too."""
         try:
             if hasattr(values, "keys"):
-                values = np.transpose([values[name] for name in self._runner.signals])  # type: ignore[index]
+                values = np.transpose([values[name] for name in self._runner.spec.signals])  # type: ignore[index]
             times, values = _nanoseconds(times), _numbers(values)
         except KeyError as error:
             raise CmkitError(f"the signal {error} is missing") from None
         except (TypeError, ValueError) as error:
             raise CmkitError(f"push takes times and numbers: {error}") from None
-        if values.shape != (len(times), len(self._runner.signals)):
+        if values.shape != (len(times), len(self._runner.spec.signals)):
             raise CmkitError(
-                f"{len(times)} times and {len(self._runner.signals)} signals do not go with "
+                f"{len(times)} times and {len(self._runner.spec.signals)} signals do not go with "
                 f"values of shape {values.shape}"
             )
         return self._runner.push(times, values)

@@ -14,10 +14,12 @@ from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block
 from cmkit.engine.align.grid import estimate_period
 from cmkit.engine.learn import training
+from cmkit.engine.learn.learner import Collector
 from cmkit.engine.learn.model import Model
 from cmkit.engine.modes import teaching
 from cmkit.engine.results import Update
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.errors import CmkitError, TooLittleDataError, blamed_on, suggestion
 from cmkit.settings.asset import Settings
 from cmkit.times import SECOND, parse_duration, spell_duration, to_ns
@@ -28,8 +30,6 @@ if TYPE_CHECKING:  # the reader takes 50 MB, which a daemon on live data should 
 Progress = Callable[[float], None]
 Recordings = Iterable[tuple[str, "Table"]]
 Learn = int | str | datetime | timedelta
-FOREVER = 3e9
-"""Seconds of learning that never end by themselves."""
 _HEAD_ROWS = 32768
 
 
@@ -43,7 +43,7 @@ class Replay:
     def __init__(self, name: str, table: Table, runner: Runner) -> None:
         self.name, self.table, self.runner = name, table, runner
         self.learn_rows: int | None = None
-        """Rows of the file after which learning ends, if the monitor is not to end it."""
+        """Rows of the file after which learning ends, if the runner is not to end it."""
         self.on_training: Progress = no_progress
         self.on_judging: Progress = no_progress
         self.states: list[tuple[int, AssetState]] = []
@@ -52,7 +52,8 @@ class Replay:
 
     @classmethod
     def scoring(cls, name: str, table: Table, model: Model, settings: Settings) -> Replay:
-        running = settings.running or model.about.learning.running
+        given_period, settings = settings.period, resolve(settings, model)
+        running = settings.running
         needed = {*model.about.columns.watched, *([running.signal] if running else [])}
         wanted = dict.fromkeys(
             [*(s for s in model.signals if s in needed), *needed, *settings.signals]
@@ -60,19 +61,20 @@ class Replay:
         signals = _present(table, wanted)
         if table.count_rows() > 1:
             period = _period(table, signals)
-            if not settings.period and period > 1.5 * model.about.period:
+            if not given_period and period > 1.5 * model.about.period:
                 raise CmkitError(
                     f"it has a sample every {spell_duration(period)}, but the model learned one "
                     f"every {spell_duration(model.about.period)}"
                 )
-        return cls(name, table, Runner.of(model, name, signals, settings, table.units))
+        return cls(name, table, Runner(AssetSpec(name, signals, settings, table.units), model))
 
     @classmethod
     def scanning(cls, name: str, table: Table, learn: Learn, settings: Settings) -> Replay:
         rows, seconds = _learning_span(table, learn)
         period = settings.period or _period(table, table.signals, rows, seconds)
-        settings = settings.model_copy(update={"learn": seconds or FOREVER})
-        replay = cls(name, table, Runner(name, _all(table), period, settings, table.units))
+        settings = settings.model_copy(update={"learn": seconds})
+        spec = AssetSpec(name, _all(table), settings, table.units, period)
+        replay = cls(name, table, Runner(spec, asks=rows is None))
         replay.learn_rows = rows
         return replay
 
@@ -82,7 +84,7 @@ class Replay:
 
     @property
     def notes(self) -> list[str]:
-        model, late = self.runner.model, self.runner.aligner.late
+        model, late = self.runner.model, self.runner.preprocessor.aligner.late
         lost = [f"{late} rows came too long after newer ones and were left out"] if late else []
         return [*self.table.warnings, *lost, *(model.about.columns.notes() if model else ())]
 
@@ -97,7 +99,7 @@ class Replay:
             yield update
         runner = self.runner
         if not runner.model:
-            had = spell_duration(runner.sample.rows * runner.period)
+            had = spell_duration(runner.learner.reservoir.rows * runner.spec.period)
             raise TooLittleDataError(f"it has only {had} of running time, and all went to learning")
         if not self.judged:
             raise TooLittleDataError(
@@ -107,7 +109,7 @@ class Replay:
 
     def _updates(self) -> Iterator[Update]:
         runner, left = self.runner, self.learn_rows
-        for _, times, values in self.table.blocks(runner.signals):
+        for _, times, values in self.table.blocks(runner.spec.signals):
             if left is not None and left <= len(times):
                 yield runner.push(times[:left], values[:left])
                 yield runner.flush()
@@ -116,10 +118,10 @@ class Replay:
             elif left is not None:
                 left -= len(times)
             yield runner.push(times, values)
-            if runner.ready_to_train:
+            while runner.wants_model:
                 yield self._train()
         yield runner.flush()
-        if runner.ready_to_train:
+        while runner.wants_model:
             yield self._train()
 
     def _train(self) -> Update:
@@ -131,10 +133,10 @@ def train_on(
     healthy: Recordings, settings: Settings, faults: Mapping[str, Recordings], progress: Progress
 ) -> Model:
     training_set = training_set_from(healthy, settings)
+    spec = AssetSpec("", training_set.signals, settings, period=training_set.period)
     faults = {teaching.checked_name(name): list(tables) for name, tables in faults.items()}
     known = {
-        name: training_set_from(tables, settings, training_set).runs
-        for name, tables in faults.items()
+        name: training_set_from(tables, settings, spec).runs for name, tables in faults.items()
     }
     model = training.train(replace(training_set, faults=known), progress)
     for name, tables in faults.items():
@@ -147,9 +149,8 @@ def teach_from(model: Model, mode: str, recordings: Recordings) -> tuple[Model, 
     notes = []
     for name, table in recordings:
         with blamed_on(name):
-            scoring = Replay.scoring(name, table, model, Settings()).runner
-            settings = scoring.settings.model_copy(update={"period": scoring.period})
-            training_set = training_set_from([(name, table)], settings, scoring.training_set())
+            spec = Replay.scoring(name, table, model, Settings()).runner.spec
+            training_set = training_set_from([(name, table)], spec.settings, spec)
             began = int(next(table.blocks()).times[0])
             case, doubts = teaching.study(model, mode, training_set, began)
             model = teaching.with_cases(model, [case])
@@ -158,28 +159,26 @@ def teach_from(model: Model, mode: str, recordings: Recordings) -> tuple[Model, 
 
 
 def training_set_from(
-    tables: Recordings, settings: Settings, like: training.TrainingSet | None = None
+    tables: Recordings, settings: Settings, like: AssetSpec | None = None
 ) -> training.TrainingSet:
-    """Gather a bounded sample of recordings, on the grid and with the signals of the first one."""
-    settings = settings.model_copy(update={"learn": FOREVER})
-    runner = None
-    if like:
-        runner = Runner("", like.signals, like.period, settings)
+    """A bounded sample of recordings, with the grid and signals of `like` or of the first one."""
+    collector = Collector(like) if like else None
     for name, table in tables:
         with blamed_on(name):
             period = settings.period or _period(table, table.signals)
-            runner = runner or Runner(name, _all(table), period, settings, table.units)
-            if not 1 / 1.5 < period / runner.period < 1.5:
+            collector = collector or Collector(
+                AssetSpec(name, _all(table), settings, table.units, period)
+            )
+            spec = collector.spec
+            if not 1 / 1.5 < period / spec.period < 1.5:
                 raise CmkitError(
                     f"it has a sample every {spell_duration(period)}, unlike the first file's "
-                    f"{spell_duration(runner.period)}; choose one with --period"
+                    f"{spell_duration(spec.period)}; choose one with --period"
                 )
-            for _, times, values in table.blocks(_present(table, runner.signals)):
-                runner.push(times, values)
-            runner.end_recording()
-    if runner is None:
+            collector.add(block[1:] for block in table.blocks(_present(table, spec.signals)))
+    if collector is None:
         raise CmkitError("no recording was given")
-    return runner.training_set()
+    return collector.training_set()
 
 
 def _all(table: Table) -> tuple[str, ...]:
@@ -205,7 +204,7 @@ def _period(
             break
     _, times, values = zip(*head, strict=True)
     first = np.concatenate(times)[:rows]
-    count = np.count_nonzero(first - first[0] <= (seconds or FOREVER) * SECOND)
+    count = np.count_nonzero(first - first[0] <= (seconds or np.inf) * SECOND)
     return estimate_period(
         first[: max(count, 2)], np.concatenate(values)[: len(first)][: max(count, 2)]
     )

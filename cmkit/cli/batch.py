@@ -181,7 +181,7 @@ def score(
                 replay = Replay.scoring(name, table, model, checked)
                 replay.on_judging = lambda done: progress((1 + 2 * done) / 3)
                 for update in replay:
-                    output.write(name, replay.runner.signals, update.verdicts)
+                    output.write(name, replay.runner.spec.signals, update.verdicts)
         except CmkitError as error:
             failures.append(error)
             continue

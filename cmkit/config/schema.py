@@ -143,8 +143,7 @@ class Config(Options):
     def check(self) -> None:
         """Validate all that loading left alone: plugins, their options, secrets and model files."""
         from cmkit.engine.learn.training import with_plugins
-        from cmkit.engine.runner import Runner
-        from cmkit.engine.signals import SignalSettings
+        from cmkit.engine.spec import AssetSpec, check_signals, resolve
         from cmkit.models.file import load_model
 
         if not self.assets:
@@ -154,9 +153,10 @@ class Config(Options):
             with blamed_on(f"{self.path}: assets.{name}"):
                 with_plugins(asset.learning)
                 if model := asset.model and model_in(asset.model):
-                    Runner.of(model, name, tuple(asset.signals) or model.signals, asset)
+                    signals = tuple(asset.signals) or model.signals
+                    AssetSpec(name, signals, resolve(asset, model)).accept(model)
                 elif asset.signals:
-                    SignalSettings(tuple(asset.signals), asset, {})
+                    check_signals(tuple(asset.signals), asset)
         for name in self.sources:
             self.create_source(name)
         for name in self.sinks:

@@ -23,6 +23,7 @@ from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.engine.align.grid import estimate_period
 from cmkit.engine.results import Update
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.models.repository import from_repository
 from cmkit.settings.secrets import describe
@@ -64,7 +65,7 @@ class Asset:
     @property
     def newest(self) -> int | None:
         if self.runner:
-            return self.runner.aligner.newest
+            return self.runner.preprocessor.aligner.newest
         return max((int(times.max()) for times, _ in self._head), default=None)
 
     @property
@@ -74,13 +75,13 @@ class Asset:
     @property
     def floor(self) -> int | None:
         """Rows before this time are of no more use."""
-        return self.runner.aligner.too_late if self.runner else None
+        return self.runner.preprocessor.aligner.too_late if self.runner else None
 
     @property
     def decisive_time(self) -> int:
         """Rows before this time cannot raise an alarm, and are soon followed by more."""
         runner, silence = self.runner, self.config.silence or np.inf
-        if runner and runner.period < LONGEST_WAIT < silence / 4:
+        if runner and runner.spec.period < LONGEST_WAIT < silence / 4:
             return runner.decisive_time
         return 0
 
@@ -92,17 +93,21 @@ class Asset:
     @property
     def waiting(self) -> bool:
         """Whether rows are being held back until its model is trained."""
-        return self.runner is not None and self.runner.ready_to_train
+        return self.runner is not None and self.runner.wants_model
 
     @property
     def starving(self) -> str:
         """Why rows come and yet nothing is judged, if that is so."""
         runner = self.runner
-        if not (runner and runner.model) or runner.sighted or runner.gaps_in_vain < _MOST_GAPS:
+        if (
+            not (runner and runner.model)
+            or runner.states.scoring
+            or runner.states.short_runs < _MOST_GAPS
+        ):
             return ""
         return (
             f"its data has too many gaps: the model needs {runner.model.shape.window} rows in a "
-            f"row, {spell_duration(runner.period)} apart"
+            f"row, {spell_duration(runner.spec.period)} apart"
         )
 
     # Starting
@@ -119,8 +124,8 @@ class Asset:
         self.signals = self.signals or saved.signals
         self._replaying = self._restore(saved)
         until, state = saved.judged_until, self.runner.state if self.runner else "no-data"
-        if not self._replaying and saved.memory:
-            until = max(until or 0, saved.memory["last_time"])
+        if not self._replaying and saved.stages:
+            until = max(until or 0, saved.stages["states"]["last_time"])
         self._cutoff = ReplayCutoff(until, state=state) if until else None
         return given_file not in (None, saved.given_file)
 
@@ -137,14 +142,14 @@ class Asset:
         finally:  # the position must be right even if the detector fails
             for position, block in stored:
                 self.position = position + len(block.times)
-        if self._cutoff and self.runner and self.runner.last_time >= self._cutoff.until:
+        if self._cutoff and self.runner and self.runner.states.last_time >= self._cutoff.until:
             self._cutoff = None
         self._replaying = False
         self.checkpoint()
 
     def _restore(self, saved: Checkpoint) -> bool:
         """Whether the pipeline is now as it was."""
-        memory, period = saved.memory, self.config.period or saved.period
+        memory, period = saved.stages, self.config.period or saved.period
         same = saved.signals == self.signals and saved.period in (None, period)
         if self.signals:
             self._start(period)
@@ -157,20 +162,14 @@ class Asset:
             if saved.model_file:
                 self._use(saved.model_file)
             if self.model_file == saved.model_file:
-                self.runner.recall(memory)
+                self.runner.restore(memory)
         return same and self.model_file == saved.model_file
 
     def _start(self, period: float | None) -> None:
-        config = self.config
-        if self.given_file:
-            about = from_repository(self._writes.store, self.given_file).about
-            period = config.period or about.period
-            config = config.model_copy(update={"running": config.running or about.learning.running})
-        else:
-            # Even the default counts as set, so that taking the key out restores it.
-            config = config.model_copy(update={"sensitivity": config.sensitivity})
-        if period:
-            self.runner = Runner(self.name, self.signals, period, config)
+        given = from_repository(self._writes.store, self.given_file) if self.given_file else None
+        settings = resolve(self.config, given)
+        if period := settings.period or period:
+            self.runner = Runner(AssetSpec(self.name, self.signals, settings, period=period))
             self.learn_units()
 
     def adopt_signals(self, tags: tuple[str, ...]) -> None:
@@ -238,13 +237,13 @@ class Asset:
     def _record(self, update: Update) -> None:
         if (cutoff := self._cutoff) and self.runner:
             cutoff.note(update)
-            if self._replaying or self.runner.last_time < cutoff.until:
+            if self._replaying or self.runner.states.last_time < cutoff.until:
                 return
             self._cutoff = None
             self._writes.reconcile(
                 cutoff.episodes, cutoff.left_open(self.runner, update), cutoff.until
             )
-            update = cutoff.after(update, round(self.runner.aligner.period))
+            update = cutoff.after(update, round(self.runner.preprocessor.aligner.period))
             self.checkpoint()
         if update.parts and len((verdicts := update.verdicts).times):
             self.score = verdicts.score[-1]
@@ -257,7 +256,7 @@ class Asset:
 
     def learn_units(self) -> None:
         if self.runner and self._source_units:
-            layout, known = self.runner.layout, self._source_units
+            layout, known = self.runner.spec, self._source_units
             pairs = zip(self.signals, self.tags, strict=True)
             layout.units = {s: known[tag] for s, tag in pairs if tag in known} | layout.units
 
@@ -267,7 +266,7 @@ class Asset:
         """Call while `waiting`: starts training when there is room, and takes up its result."""
         assert self.runner
         if self._training is None and trainer.free:
-            log.info("%s: training on %d rows", self.name, self.runner.sample.rows)
+            log.info("%s: training on %d rows", self.name, self.runner.learner.reservoir.rows)
             self._training = trainer.start(self.name, self.runner.training_set())
         if self._training is None or not self._training.done():
             return
@@ -278,8 +277,8 @@ class Asset:
             log.warning("%s: %s", self.name, self.note, exc_info=error)
         else:
             self._use(training.result())
-        if not self.runner.model:
-            self.runner.learn_longer()
+        if self.runner.wants_model:
+            self.runner.postpone()
         self._record(self.runner.resume())
         self.checkpoint()
 
@@ -320,7 +319,7 @@ class Asset:
         runner = self.runner
         if self._head or (runner and runner.backlog):
             return 0
-        period, memory = (runner.period, runner.memory()) if runner else (None, None)
+        period, memory = (runner.spec.period, runner.snapshot()) if runner else (None, None)
         until = self._cutoff.until if self._cutoff else None
         files = self.model_file, self.given_file
         packed = Checkpoint(self.signals, period, *files, memory, until).packed()
@@ -333,16 +332,16 @@ class Asset:
         if not runner:
             state: AssetState = "learning" if self._head else "no-data"
             return AssetStatus(state, self.newest, signals=self.signals, note=self.note)
-        model, learned = runner.model, runner.sample.rows
+        model, learned = runner.model, runner.learner.reservoir.rows
         return AssetStatus(
             state=runner.state,
             last_data=self.newest,
             score=self.score,
             limit=model.limit if model else None,
-            progress=None if model else learned / (learned + runner.rows_to_learn),
+            progress=None if model else learned / (learned + (runner.learner.rows_left or 0)),
             model=model.id if model else None,
             signals=self.signals,
-            units=runner.layout.units,
-            period=runner.period,
+            units=runner.spec.units,
+            period=runner.spec.period,
             note="training" if self.waiting else self.note,
         )

@@ -1,11 +1,11 @@
 """What an asset's pipeline remembers, as it is stored, and how often to store it."""
 
 import time
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from cmkit.engine.checkpoint import pack, unpack
+from cmkit.engine.checkpoint import Snapshot, pack, unpack
 
-FORMAT = 1
+FORMAT = 2
 _ROWS, _LEAST_SECONDS, _MOST_SECONDS = 3600, 30, 3600
 
 
@@ -15,7 +15,7 @@ class Checkpoint(NamedTuple):
     model_file: str | None = None
     given_file: str | None = None
     """The shelved copy of the config's `model`."""
-    memory: dict[str, Any] | None = None
+    stages: Snapshot | None = None
     judged_until: int | None = None
     """How far an earlier pipeline came, while this one has not caught up with it."""
 
@@ -26,9 +26,27 @@ class Checkpoint(NamedTuple):
     def unpacked(cls, packed: bytes) -> Self | None:
         """None if it has another format."""
         saved = unpack(packed)
+        if saved["format"] == 1:
+            saved |= {"format": 2, "stages": _stages_of_format_1(saved["memory"])}
+            del saved["memory"]
         if saved.pop("format") != FORMAT:
             return None
         return cls(**saved | {"signals": tuple(saved["signals"])})
+
+
+def _stages_of_format_1(old: Snapshot | None) -> Snapshot | None:
+    """Moves each part to where it now belongs. One that has changed since then starts afresh."""
+    return old and {
+        "episodes": old["episodes"],
+        "preprocessor": {name: old[name] for name in ("aligner", "sporadic", "gate")}
+        | {"run_rows": old["tail"]["run_rows"], "interrupted": False},
+        "sensors": old["sensors"],
+        "learner": {"reservoir": old["sample"], "extra_rows": old["learn_longer_by"]},
+        "detection": {"recent": old["tail"], "scorer": old["adapted"]},
+        "alarm": old["alarm"],
+        "states": {name: old[name] for name in ("state", "last_time")}
+        | {"scoring": old["sighted"], "short_runs": 0},
+    }
 
 
 class Schedule:

@@ -103,7 +103,7 @@ class LivenessMonitor:
 
     def patience(self, asset: Asset) -> float:
         config, runner = asset.config, asset.runner
-        period = runner.period if runner else 60.0
+        period = runner.spec.period if runner else 60.0
         hold = max((signal.hold for signal in config.signals.values()), default=0.0)
         least = 900.0 if period < WAVEFORM_PERIOD else 20.0
         return config.silence or max(least, 5 * period, hold, min(3 * self._span[asset.name], 900))
@@ -144,7 +144,7 @@ class LivenessMonitor:
             return
         self.blind[name] = None
         if (runner := self._assets[name].runner) and runner.state != "no-data":
-            since = runner.last_time + round(runner.aligner.period)
+            since = runner.states.last_time + round(runner.preprocessor.aligner.period)
             self.blind[name] = since, runner.state
             self._writes.batch.states.append((name, since, "no-data"))
 

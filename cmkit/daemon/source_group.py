@@ -91,9 +91,9 @@ class SourceGroup:
             self._guarded(asset, 10**6, asset.replay)
             self._judged_before[name] = asset.judged_until
         self.offer_models(self._writes.store.active_models())
-        learning = [a for a in self.assets.values() if a.runner and not a.runner.model]
+        runners = (asset.runner for asset in self.assets.values() if asset.runner)
         self.context.history = max(
-            (a.runner.seconds_to_learn for a in learning if a.runner), default=0
+            ((r.learner.rows_left or 0) * r.spec.period for r in runners if not r.model), default=0
         )
         self.liveness.nothing_comes()
         self._tell_progress()
@@ -123,7 +123,8 @@ class SourceGroup:
         self._tell_progress()
         for asset in self._waiting.values():
             runner = asset.runner
-            if runner and self.reader.source.live and runner.backlog_size > MOST_HELD_VALUES:
+            held = sum(rows.values.size + 50 for rows in runner.backlog) if runner else 0
+            if runner and self.reader.source.live and held > MOST_HELD_VALUES:
                 asset.dropped["training"] += runner.drop_backlog()
                 log.warning("%s: training is slow, so some rows are not judged", asset.name)
         if self.done:

@@ -1,4 +1,4 @@
-"""Saves what the pipeline's stages remember, so that a restart goes on exactly where it was."""
+"""Saves and restores the stages' state, so that a restart goes on exactly where it was."""
 
 from typing import Any, ClassVar
 
@@ -7,6 +7,7 @@ import numpy as np
 
 from cmkit.contracts.episode import Candidate, Episode
 
+Snapshot = dict[str, Any]
 _ARRAY = 0
 _RECORDS: dict[int, type[Episode | Candidate]] = {1: Episode, 2: Candidate}
 
@@ -15,21 +16,38 @@ class Checkpointable:
     checkpointed: ClassVar[tuple[str, ...]]
     """The attributes that change as data flows: plain data, arrays, records or other stages."""
 
-    def memory(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in self.checkpointed}
-        return {n: p.memory() if isinstance(p, Checkpointable) else p for n, p in parts.items()}
+    restores_partly: ClassVar[bool] = False
+    """Whether saved attributes are worth keeping when others are missing."""
 
-    def recall(self, memory: dict[str, Any]) -> None:
+    def snapshot(self) -> Snapshot:
+        parts = {name: getattr(self, name) for name in self.checkpointed}
+        return {n: p.snapshot() if isinstance(p, Checkpointable) else p for n, p in parts.items()}
+
+    def restore(self, saved: Snapshot) -> None:
+        """Call on a new stage. It stays new if `saved` has other fields, as from another version.
+
+        Each stage inside it decides that for itself.
+        """
+        plain = {}
         for name in self.checkpointed:
             part = getattr(self, name)
-            if isinstance(part, Checkpointable):
-                part.recall(memory[name])
-            else:
-                setattr(self, name, memory[name])
+            if not isinstance(part, Checkpointable):
+                plain[name] = name in saved and _same_form(part, saved[name])
+            elif isinstance(saved.get(name), dict):
+                part.restore(saved[name])
+        if self.restores_partly or all(plain.values()):
+            for name in filter(plain.get, plain):
+                setattr(self, name, saved[name])
 
 
-def pack(memory: object) -> bytes:
-    return msgspec.msgpack.encode(memory, enc_hook=_encode)
+def _same_form(new: object, saved: object) -> bool:
+    if isinstance(new, np.ndarray):
+        return isinstance(saved, np.ndarray) and saved.ndim == new.ndim
+    return isinstance(saved, type(new)) if isinstance(new, dict | list) else True
+
+
+def pack(snapshot: object) -> bytes:
+    return msgspec.msgpack.encode(snapshot, enc_hook=_encode)
 
 
 def unpack(packed: bytes) -> Any:
@@ -45,7 +63,7 @@ def _encode(value: object) -> object:
     for code, record in _RECORDS.items():
         if isinstance(value, record):
             return msgspec.msgpack.Ext(code, value.model_dump_json().encode())
-    raise NotImplementedError(f"cannot remember a {type(value).__name__}")
+    raise NotImplementedError(f"cannot checkpoint a {type(value).__name__}")
 
 
 def _decode(code: int, data: memoryview) -> object:

@@ -10,6 +10,9 @@ import numpy as np
 from cmkit.contracts.episode import AssetState
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.alarms.episodes import Change
+from cmkit.engine.alarms.machine import Alarmed
+from cmkit.engine.align.grid import Rows
+from cmkit.engine.detect.scorer import ScoredWindows
 from cmkit.engine.streaks import Counts, Flags
 
 
@@ -25,6 +28,25 @@ class Verdicts(NamedTuple):
     """A taught name or "unknown" during an alarm, else empty."""
     signal: Counts
     """The column of the signal most to blame."""
+
+    @staticmethod
+    def of(rows: Rows, scored: ScoredWindows, alarmed: Alarmed | None, limit: float) -> "Verdicts":
+        """Leaves out the windows that have no score or end in an interpolated row."""
+        count = len(scored.ends)
+        verdicts = Verdicts(
+            rows.times[scored.ends],
+            scored.score,
+            np.full(count, limit),
+            alarmed.active[scored.ends] if alarmed else np.zeros(count, np.bool_),
+            alarmed.modes if alarmed else [""] * count,
+            scored.blame.argmax(axis=1),
+        )
+        if rows.filled is None and scored.left_out is None:
+            return verdicts
+        shown = ~np.isnan(scored.score)
+        if rows.filled is not None:
+            shown &= ~rows.filled[scored.ends]
+        return verdicts.select(shown)
 
     def select(self, keep: Flags) -> "Verdicts":
         mode = list(compress(self.mode, keep))

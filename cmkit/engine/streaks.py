@@ -47,6 +47,11 @@ class Latch(Checkpointable):
         self.idle = True
         """Nothing is on or about to be, so a caller may skip `step` for rows that are not bad."""
 
+    def hold(self, on: Flags) -> None:
+        """on (k,): switch these on, as for episodes that were open before."""
+        self.active = self.active | on
+        self.idle = self.idle and not on.any()
+
     def rows_to_raise(self, on: int) -> int:
         """The fewest further rows after which a switch that is off can be on."""
         return on if self.idle else on - int(self.bad_for.max(where=~self.active, initial=0))

@@ -155,7 +155,7 @@ class _Trial:
             now for (_, was), (now, _) in pairwise(replay.states) if was == "learning"
         )
         start = max(after_learning, default=edges[0])
-        exam = Exam(known, start, max(edges), replay.runner.period, self.early)
+        exam = Exam(known, start, max(edges), replay.runner.spec.period, self.early)
         conduct = Conduct(replay.states, baselines.episode_spans(replay.episodes))
         grade = exam.grade(conduct, row_times())
         runs = [Run(name, self.entrant.name, grade, replay.episodes)]

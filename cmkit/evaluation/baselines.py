@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from cmkit.batch.replay import FOREVER, Replay
+from cmkit.batch.replay import Replay
 from cmkit.contracts.episode import AssetState, Episode
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec
 from cmkit.evaluation.grading import END, Conduct
 from cmkit.evaluation.truth import Span
 from cmkit.settings.asset import Signal
@@ -32,7 +33,7 @@ def baselines(replay: Replay, start: int) -> dict[str, Conduct]:
 
 def _plain_limits(replay: Replay, start: int) -> Conduct:
     """The same pipeline with no model, and limits three healthy spreads to either side."""
-    like, model = replay.runner, replay.runner.model
+    like, model = replay.runner.spec, replay.runner.model
     assert model
     signals = dict(like.settings.signals)
     modelled = zip(model.about.columns.modelled, model.centre, 3 * model.spread, strict=True)
@@ -40,8 +41,8 @@ def _plain_limits(replay: Replay, start: int) -> Conduct:
         if name not in model.about.learning.context:
             limits = {"low": centre - width, "high": centre + width}
             signals[name] = signals.get(name, Signal()).model_copy(update=limits)
-    settings = like.settings.model_copy(update={"signals": signals, "learn": FOREVER})
-    runner = Runner(replay.name, like.signals, like.period, settings)
+    settings = like.settings.model_copy(update={"signals": signals})
+    runner = Runner(AssetSpec(replay.name, like.signals, settings, period=like.period), asks=False)
     updates = [
         runner.push(times[times >= start], values[times >= start])
         for _, times, values in replay.table.blocks(like.signals)

@@ -9,6 +9,7 @@ from cmkit.daemon import micro_batcher
 from cmkit.daemon.micro_batcher import MicroBatcher
 from cmkit.daemon.source_group import MANY_ASSETS
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.settings.asset import Settings
 from support.daemon import Box
 from support.pipeline import clock, frame, plant
@@ -43,7 +44,7 @@ def test_no_alarm_is_decided_by_a_row_that_could_wait(keys):
     model, values = cmkit.train(frame(plant(1500))), plant(2000, seed=1)
     for start in range(200, 2000, 301):
         values[start : start + 40, 0] += 15
-    runner = Runner.of(model, "pump", model.signals, Settings(**keys))
+    runner = Runner(AssetSpec("pump", model.signals, resolve(Settings(**keys), model)), model)
     raised = waited = 0
     for time, row in zip(clock(len(values)), values, strict=True):
         waits = time < runner.decisive_time

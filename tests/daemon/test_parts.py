@@ -19,7 +19,7 @@ def block(tags, times, values):
 def test_blocks_are_dealt_to_each_asset_in_its_own_order_of_signals():
     router = Router({"one": ("b", "a"), "two": ("c", "a")})
     blocks = [block("abx", [2, 1], [[1, 2, 9], [3, 4, 9]]), block("c", [1, 3, 3], [[5], [6], [7]])]
-    dealt = {name: (times, values) for name, times, values in router.deal(blocks, sort=True)}
+    dealt = {name: (times, values) for name, times, values in router.route(blocks, sort=True)}
     np.testing.assert_equal(dealt["one"], ([1, 2], [[4, 3], [2, 1]]))
     np.testing.assert_equal(dealt["two"], ([1, 2, 3], [[5, 3], [np.nan, 1], [6, np.nan]]))
 

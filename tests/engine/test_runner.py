@@ -343,13 +343,13 @@ def test_cutting_a_recording_short_changes_no_earlier_verdict(seed, cut, adapt):
 
 @settings(max_examples=10)
 @given(st.integers(0, 10**6), st.integers(1, 700), st.booleans())
-def test_a_monitor_goes_on_from_its_memory(seed, cut, adapt):
+def test_a_runner_goes_on_from_its_snapshot(seed, cut, adapt):
     values, times = rough(seed)
     options = ROUGH | {"learn": 250, "adapt": adapt}
     whole = Play(**options).push(values, times, [cut]).flush()
     before = Play(**options).push(values[:cut], times[:cut])
     after = Play(model=before.runner.model, **options)
-    after.runner.recall(unpack(pack(before.runner.memory())))
+    after.runner.restore(unpack(pack(before.runner.snapshot())))
     after.parts, after.changes, after.states = before.parts, before.changes, before.states
     after.push(values[cut:], times[cut:]).flush()
     assert (*outcome(after)[:-1], after.verdicts.score) == outcome(whole)

@@ -8,6 +8,7 @@ import pandas as pd
 from cmkit.engine.learn.training import train
 from cmkit.engine.results import Verdicts
 from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.settings.asset import Settings
 from cmkit.times import SECOND, to_ns
 
@@ -35,13 +36,12 @@ def second(moment):
 
 
 class Play:
-    """Pushes samples through a monitor, training it when it asks, and keeps all that comes out."""
+    """Pushes samples through a runner, training it when it asks, and keeps all that comes out."""
 
     def __init__(self, names=NAMES, model=None, **settings):
         settings = Settings(**{"learn": 1000} | settings)
-        self.runner = Runner("pump", names, 1.0, settings, {"flow": "m3/h"})
-        if model:
-            self.runner.use(model)
+        spec = AssetSpec("pump", names, resolve(settings, model), {"flow": "m3/h"}, 1.0)
+        self.runner = Runner(spec, model)
         self.parts, self.changes, self.states = [], [], []
 
     def push(self, values, times=None, cuts=()):
@@ -58,7 +58,7 @@ class Play:
         self.parts += update.parts
         self.changes += update.changes
         self.states += [((time - START) // SECOND, state) for time, state in update.states]
-        if self.runner.ready_to_train:
+        while self.runner.wants_model:
             self.runner.use(train(self.runner.training_set()))
             self._keep(self.runner.resume())
 

@@ -20,6 +20,7 @@ class Episodes(Checkpointable):
     """An open episode is known by its subject: a signal for a sensor fault, "" for the machine."""
 
     checkpointed = ("open",)
+    restores_partly = True
 
     def __init__(self, asset: str) -> None:
         self.asset = asset

@@ -20,16 +20,16 @@ class Naming(Checkpointable):
     def begin(self, row: int) -> None:
         self.age, self.votes, self.candidates, self.leader = -row, {}, {}, UNKNOWN
 
-    def name(self, judge: WindowScorer, judged: ScoredWindows, first: int, last: int) -> list[str]:
+    def name(self, scorer: WindowScorer, scored: ScoredWindows, first: int, last: int) -> list[str]:
         """Name the windows from `first` up to `last`, and count their votes."""
-        library = judge.model.modes
+        library = scorer.model.modes
         if not library.names or first == last:
             return [UNKNOWN] * (last - first)
-        series = judge.standardised(judged.series)
-        ends = judged.offset + judged.ends[first:last] + 1
-        onset = judged.offset + 1 - self.age - library.lead
-        onset = max(onset, len(series) - judge.tail.run_rows)
-        if judged.offset < library.span - 1:  # the history is short, as after a new mode
+        series = scorer.standardised(scored.series)
+        ends = scored.offset + scored.ends[first:last] + 1
+        onset = scored.offset + 1 - self.age - library.lead
+        onset = max(onset, len(series) - scorer.recent.run_rows)
+        if scored.offset < library.span - 1:  # the history is short, as after a new mode
             onset = max(onset, 0)
         starts = np.maximum(ends - library.span, max(onset, 0))
         holes = np.concatenate([[0], np.cumsum(np.isnan(series).any(axis=1))])
@@ -40,7 +40,7 @@ class Naming(Checkpointable):
         )
         names = [next(found) if usable else UNKNOWN for usable in whole]
 
-        for index in np.flatnonzero(whole & (judged.score[first:last] > judge.model.limit)):
+        for index in np.flatnonzero(whole & (scored.score[first:last] > scorer.model.limit)):
             name = names[index]
             self.votes[name] = votes = self.votes.get(name, 0) + 1
             if votes.bit_count() == 1:  # ranking is costly, so it is renewed ever more rarely

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmkit.contracts.detector import AdaptiveDetector, Scores, Windows
+from cmkit.contracts.detector import Scores, Windows
 from cmkit.contracts.episode import Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.alarms.explain import compare
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.detect.fallback import Fallback, fit_fallback
-from cmkit.engine.gate.sensors import Checked
+from cmkit.engine.gate.sensors import Checked, frozen_after
 from cmkit.engine.learn.model import Fitted, Model
-from cmkit.engine.signals import SignalSettings
+from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Counts, Flags, streak, stretches
 
 WORST = 1e12
@@ -41,7 +41,7 @@ class ScoredWindows(NamedTuple):
     """(m, q), standardised: each window's last row as a detector that adapts expected it."""
 
 
-class Tail(Checkpointable):
+class RecentRows(Checkpointable):
     """The latest rows of the current run, which the next windows reach back into."""
 
     checkpointed = ("values", "clean_for", "run_rows")
@@ -57,7 +57,7 @@ class Tail(Checkpointable):
         self.clean_for = np.zeros_like(self.clean_for)
 
     def extend(self, checked: Checked, keep: int) -> tuple[Floats, Counts | None]:
-        """-> the tail with the new rows, and `clean_for` at each new row, unless all is clean."""
+        """-> the kept and the new rows, and `clean_for` at each new row, unless all is clean."""
         values, clean_for = checked.rows.values, None
         if checked.unusable is not None:
             clean_for = streak(~checked.unusable, self.clean_for)
@@ -70,33 +70,31 @@ class Tail(Checkpointable):
         return series, clean_for
 
 
-class WindowScorer:
-    def __init__(self, model: Model, layout: SignalSettings, tail: Tail) -> None:
-        self.model, self.layout, self.tail = model, layout, tail
+class WindowScorer(Checkpointable):
+    checkpointed = ()
+
+    def __init__(self, model: Model, spec: AssetSpec, recent: RecentRows) -> None:
+        self.model, self.spec, self.recent = model, spec, recent
         self.keep = max(model.shape.window, model.modes.span if model.modes.names else 0)
         columns, context = model.about.columns, model.about.learning.context
-        self.modelled = layout.columns(columns.modelled)
-        self._models_all = self.modelled == list(range(len(layout.signals)))
-        self._alarming = np.isin(layout.signals, columns.watched) & ~np.isin(
-            layout.signals, context
-        )
+        self.modelled = spec.columns(columns.modelled)
+        self._models_all = self.modelled == list(range(len(spec.signals)))
+        self._alarming = np.isin(spec.signals, columns.watched) & ~np.isin(spec.signals, context)
         self._quiet = np.flatnonzero(~self._alarming)
-        detector = model.fitted.detector if model.fitted and model.about.learning.adapt else None
-        self._adapting = detector if isinstance(detector, AdaptiveDetector) else None
         self._fallback = lru_cache(maxsize=16)(partial(fit_fallback, model))
 
-        self._constant = layout.columns(columns.constant)
+        self._constant = spec.columns(columns.constant)
         low, high = np.reshape(list(columns.constant.values()), (-1, 2)).T
         blur = 1e-6 * np.maximum(np.abs(low), np.abs(high))  # as after a trip through float32
         self._low, self._high = low - blur, high + blur
-        self._copies = layout.columns(columns.duplicate)
-        self._originals = layout.columns(columns.duplicate.values())
+        self._copies = spec.columns(columns.duplicate)
+        self._originals = spec.columns(columns.duplicate.values())
         self._parting = model.spread[[self.modelled.index(j) for j in self._originals]] / 2
 
     def step(self, checked: Checked) -> ScoredWindows | None:
         window, _, stride = self.model.shape
-        count, seen = len(checked.rows.times), self.tail.run_rows
-        series, clean_for = self.tail.extend(checked, self.keep)
+        count, seen = len(checked.rows.times), self.recent.run_rows
+        series, clean_for = self.recent.extend(checked, self.keep)
         offset = len(series) - count
         # Windows end at fixed places in the run, whatever the blocks are.
         earliest = max(0, window - 1 - offset)
@@ -107,12 +105,8 @@ class WindowScorer:
         left_out = None if clean_for is None else clean_for[ends] < window
         covered = series[offset + first + 1 - window : offset + ends[-1] + 1]
         windows = Windows(self.standardised(covered), window, stride, seen + first + 1 == window)
-        expected = None
-        if self._adapting:
-            scores, expected = self._adapting.score_and_learn(windows)
-            score, blame = self._widened(self._bounded(scores))
-        else:
-            score, blame = self._widened(self._score(windows, left_out))
+        scores, expected = self._score(windows, left_out)
+        score, blame = self._widened(scores)
         if self._constant or self._copies or checked.tripped is not None:
             self._apply_rules(checked, series, offset, ends, score, blame)
         if left_out is not None:
@@ -123,28 +117,29 @@ class WindowScorer:
         """(n, Q) in the user's units -> (n, q) as the model sees it."""
         return self.model.standardise(series if self._models_all else series[:, self.modelled])
 
-    def explain(self, judged: ScoredWindows, index: int) -> tuple[Evidence, ...]:
+    def explain(self, scored: ScoredWindows, index: int) -> tuple[Evidence, ...]:
         """The signals most to blame in one window, actual against expected."""
-        stop = judged.offset + judged.ends[index] + 1
-        actual = judged.series[stop - (1 if self._adapting else self.model.shape.window) : stop]
+        stop = scored.offset + scored.ends[index] + 1
+        rows = self.model.shape.window if scored.expected is None else 1
+        actual = scored.series[stop - rows : stop]
         expected = actual.copy()
         expected[:, self._constant] = actual[:, self._constant].clip(self._low, self._high)
         expected[:, self._copies] = actual[:, self._originals]
-        left_out = None if judged.left_out is None else judged.left_out[index, self.modelled]
-        if judged.expected is not None:
-            expected[:, self.modelled] = self.model.in_units(judged.expected[index])
+        left_out = None if scored.left_out is None else scored.left_out[index, self.modelled]
+        if scored.expected is not None:
+            expected[:, self.modelled] = self.model.in_units(scored.expected[index])
         elif scorer := self._scorer(left_out):
             expected[:, self.modelled] = self.model.in_units(
                 scorer.expect(self.standardised(actual))
             )
-        shares = judged.blame[index] / (judged.blame[index].sum() or 1.0)
+        shares = scored.blame[index] / (scored.blame[index].sum() or 1.0)
         order = np.argsort(-(shares + self._alarming), kind="stable")[:5].tolist()
         chief = [order[0], *(column for column in order[1:] if shares[column] >= 0.05)]
         return tuple(self._evidence(j, actual[:, j], expected[:, j], shares[j]) for j in chief)
 
     def _evidence(self, column: int, actual: Floats, expected: Floats, share: float) -> Evidence:
-        evidence = partial(self.layout.evidence, column, share=float(share))
-        name, columns = self.layout.signals[column], self.model.about.columns
+        evidence = partial(self.spec.evidence, column, share=float(share))
+        name, columns = self.spec.signals[column], self.model.about.columns
         if not np.isfinite(actual).all() or not np.isfinite(expected).all():
             return evidence("missing")
         if column not in self.modelled:
@@ -152,7 +147,7 @@ class WindowScorer:
             usual = np.clip(expected[worst], *columns.constant.get(name, (-np.inf, np.inf)))
             return evidence("level", float(actual[worst]), float(usual))
         longest = columns.longest_repeat.get(name, len(actual))
-        still = len(actual) > 2 * longest and not np.ptp(actual[-max(6 * longest, 12) :])
+        still = len(actual) > 2 * longest and not np.ptp(actual[-int(frozen_after(longest)) :])
         if still and actual[-1] not in columns.rests.get(name, ()):
             return evidence("frozen", float(actual[-1]))
         usual_spread = float(self.model.window_spread[self.modelled.index(column)])
@@ -163,15 +158,16 @@ class WindowScorer:
             return self.model.fitted
         return self._fallback(tuple((~left_out).tolist()))
 
-    def _score(self, windows: Windows, left_out: Flags | None) -> Scores:
+    def _score(self, windows: Windows, left_out: Flags | None) -> tuple[Scores, Floats | None]:
+        """-> the scores, and `ScoredWindows.expected`."""
         if left_out is None:
-            return self._score_alike(windows, None)
+            return self._score_alike(windows, None), None
         left_out, parts = left_out[:, self.modelled], []
         for start, stop in stretches(left_out):
             rows = slice(start * windows.stride, (stop - 1) * windows.stride + windows.length)
             part = windows._replace(series=windows.series[rows])
             parts.append(self._score_alike(part, left_out[start]))
-        return Scores(*map(np.concatenate, zip(*parts, strict=True)))
+        return Scores(*map(np.concatenate, zip(*parts, strict=True))), None
 
     def _score_alike(self, windows: Windows, left_out: Flags | None) -> Scores:
         """Scores windows that all lack the same signals."""
@@ -189,7 +185,7 @@ class WindowScorer:
         """From the model's signals to the asset's."""
         if self._models_all and not len(self._quiet):
             return scores
-        blame = np.zeros((len(scores.score), len(self.layout.signals)))
+        blame = np.zeros((len(scores.score), len(self.spec.signals)))
         blame[:, self.modelled] = scores.blame
         blame[:, self._quiet] = 0
         return Scores(scores.score, blame)

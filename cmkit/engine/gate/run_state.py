@@ -5,8 +5,8 @@ import numpy as np
 from cmkit.contracts.source import Floats
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags, fill_forward
-from cmkit.settings.asset import Running
 from cmkit.times import SECOND
 
 _LATELY = 32
@@ -15,8 +15,8 @@ _LATELY = 32
 class Gate(Checkpointable):
     checkpointed = ("was_running", "started", "last_time")
 
-    def __init__(self, running: Running | None, signals: tuple[str, ...]) -> None:
-        self.column = signals.index(running.signal) if running else None
+    def __init__(self, spec: AssetSpec) -> None:
+        self.column, running = spec.gate_column, spec.settings.running
         self.above = -np.inf if not running or running.above is None else running.above
         self.below = np.inf if not running or running.below is None else running.below
         self.settle = round(running.settle * SECOND) if running else 0
@@ -50,15 +50,14 @@ class Gate(Checkpointable):
 
 class RunDown(Checkpointable):
     """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
-    an alarm waits while the gate's signal heads for its threshold, for `seconds` at most."""
+    an alarm waits while the gate's signal heads for its threshold, for a limited time."""
 
     checkpointed = ("recent", "lasted")
 
-    def __init__(self, gate: Gate, period: float) -> None:
-        self.gate = gate
-        self.seconds = max(gate.settle / SECOND, 120.0)
+    def __init__(self, gate: Gate, spec: AssetSpec) -> None:
+        self.gate, self._spec = gate, spec
         # Two rows of the slowest run-down. A smaller dip is noise, and must delay no alarm.
-        self._least_drop = min(2 * period / self.seconds, 0.1)
+        self._least_drop = min(2 * spec.period / spec.run_down_seconds, 0.1)
         self.recent = np.full(_LATELY, np.nan)
         self.lasted = 0
         """For how many rows it has been heading for a stop."""
@@ -75,3 +74,8 @@ class RunDown(Checkpointable):
         self.lasted = self.lasted + len(nearer) if nearer.all() else int(nearer[::-1].argmin())
         heading: Flags = margin[_LATELY:] < (1 - self._least_drop) * margin[:-_LATELY]
         return heading
+
+    def end(self) -> int:
+        """The machine has stopped. -> the rows of its run-down, if an alarm could wait it out."""
+        lasted, self.lasted = self.lasted, 0
+        return lasted if lasted * self._spec.period <= self._spec.run_down_seconds else 0

@@ -11,7 +11,7 @@ from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.roles import SignalRoles
-from cmkit.engine.signals import SignalSettings
+from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Counts, Flags, Latch, streak
 
 DELAY_SECONDS, DELAY_ROWS = 15.0, 5
@@ -20,6 +20,11 @@ _SLOW_SECONDS, _SLOW_SECONDS_IN_LEARNING = 900.0, 120.0
 """How long a signal that may be slow can take to give its first value after a start or a gap."""
 _NEVER = 2**60
 _UNLEARNED = SignalRoles(modelled=(), constant={}, duplicate={}, empty=(), longest_repeat={})
+
+
+def frozen_after(longest_repeat: int | Counts) -> Counts:
+    """The rows of one value after which a noisy signal counts as frozen."""
+    return np.asarray(np.maximum(6 * longest_repeat, 12))
 
 
 class Checked(NamedTuple):
@@ -34,10 +39,10 @@ class Checked(NamedTuple):
 class Sensors(Checkpointable):
     checkpointed = ("previous", "repeats", "latch")
 
-    def __init__(self, layout: SignalSettings, period: float, episodes: Episodes) -> None:
-        self.layout, self.period, self.episodes = layout, period, episodes
-        self.delay = max(DELAY_ROWS, round(DELAY_SECONDS / period))
-        width = len(layout.signals)
+    def __init__(self, spec: AssetSpec, episodes: Episodes) -> None:
+        self.spec, self.period, self.episodes = spec, spec.period, episodes
+        self.delay = max(DELAY_ROWS, round(DELAY_SECONDS / spec.period))
+        width = len(spec.signals)
         self.previous = np.full(width, np.nan)
         self.repeats = np.zeros(width, np.int64)
         self.latch = Latch(width)
@@ -45,28 +50,26 @@ class Sensors(Checkpointable):
 
     def follow(self, model: Model | None) -> None:
         """Take from the model which signals must have values, and how long each may stand still."""
-        signals = self.layout.signals
+        signals = self.spec.signals
         columns = model.about.columns if model else _UNLEARNED
         longest = columns.longest_repeat
-        self.expected = self.layout.declared | np.isin(signals, columns.watched)
+        self.expected = self.spec.declared | np.isin(signals, columns.watched)
         self.window = model.shape.window if model else 0
         usual = np.array([longest.get(name, _NEVER // 8) for name in signals])
         self.suspect_after = 2 * usual
-        self.frozen_after = np.maximum(6 * usual, 12)
+        self.frozen_after = frozen_after(usual)
         self.rests = [(signals.index(s), at) for s, at in columns.rests.items() if s in signals]
         slow = round((_SLOW_SECONDS if model else _SLOW_SECONDS_IN_LEARNING) / self.period)
         holds = [columns.sporadic.get(name, 0) for name in signals]
         self.first_due = np.maximum(np.minimum(3 * usual, slow), holds).clip(self.delay)
 
-    def in_range(self, rows: Rows) -> Rows:
-        if not self.layout.has_ranges:
-            return rows
-        inside = (rows.values >= self.layout.least) & (rows.values <= self.layout.most)
-        return rows if inside.all() else rows._replace(values=np.where(inside, rows.values, np.nan))
+    def adopt_episodes(self) -> None:
+        """Make the open episodes stand until their sensors recover, whatever state was restored."""
+        self.latch.hold(np.isin(self.spec.signals, list(self.episodes.open)))
 
     def check(self, rows: Rows, raw: Floats, run_rows: int) -> Checked:
-        """For rows of a machine that has run for `run_rows` without a gap. `raw` (n, q) is what
-        `in_range` was given."""
+        """For rows of a machine that has run for `run_rows` without a gap. `raw` (n, q) has the
+        values out of range too."""
         values = rows.values
         same = values == np.concatenate([self.previous[None], values[:-1]])
         self.previous = values[-1].copy()
@@ -91,8 +94,9 @@ class Sensors(Checkpointable):
         self._track(rows, raw, bad, ~unusable | together, on)
         return Checked(rows, unusable & ~together, frozen & together)
 
-    def check_stopped(self, rows: Rows, raw: Floats, gate: int) -> None:
+    def check_stopped(self, rows: Rows, raw: Floats) -> None:
         """A stopped machine raises nothing, unless we cannot even tell that it is stopped."""
+        gate = self.spec.gate_column
         bad, good = np.zeros((2, *raw.shape), np.bool_)
         bad[:, gate] = np.isnan(rows.values[:, gate])
         if not self.latch.idle or bad.any():
@@ -115,7 +119,7 @@ class Sensors(Checkpointable):
         before = self.latch.active
         active = self.latch.step(bad, good, on, self.delay)
         for row, column in np.argwhere(active != np.vstack([before, active[:-1]])):
-            signal, time = self.layout.signals[column], int(rows.times[row])
+            signal, time = self.spec.signals[column], int(rows.times[row])
             if active[row, column]:
                 evidence = self._evidence(column, float(raw[row, column]))
                 self.episodes.start("sensor", signal, time, evidence=(evidence,))
@@ -124,8 +128,8 @@ class Sensors(Checkpointable):
 
     def _evidence(self, column: int, value: float) -> Evidence:
         if np.isnan(value):
-            return self.layout.evidence(column, "missing")
-        end = float(np.clip(value, self.layout.least[column], self.layout.most[column]))
+            return self.spec.evidence(column, "missing")
+        end = float(np.clip(value, self.spec.least[column], self.spec.most[column]))
         if end != value:
-            return self.layout.evidence(column, "range", value, end)
-        return self.layout.evidence(column, "frozen", value)
+            return self.spec.evidence(column, "range", value, end)
+        return self.spec.evidence(column, "frozen", value)

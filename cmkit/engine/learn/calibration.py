@@ -31,7 +31,7 @@ def calibrate(
     folds: int,
     sensitivity: float = 1.0,
 ) -> tuple[Scoring, float]:
-    """Fit a judge and find its limit. `folds` is as in `Detector.folds`."""
+    """Fit a detector and find its limit. `folds` is as in `Detector.folds`."""
     runs = [windows.series for windows in healthy.windows(shape)]
     rows, needed = sum(map(len, runs)), 4 * shape.window if folds else 2 * shape.window + 8
     if rows < needed:
@@ -54,14 +54,14 @@ def calibrate(
 
     scores = []
     for step, (first, end) in enumerate(spans):
-        judge = fit_on(step, _between(runs, 0, first) + _between(runs, end, rows))
+        fitted = fit_on(step, _between(runs, 0, first) + _between(runs, end, rows))
         held_out = replace(healthy, runs=_between(runs, first, end)).windows(shape)
-        scores.append(np.concatenate([judge(windows).score for windows in held_out]))
+        scores.append(np.concatenate([fitted(windows).score for windows in held_out]))
     if not np.isfinite(np.concatenate(scores)).all():
         raise CmkitError("the detector gave scores that are not finite on healthy data")
     if folds > 1:
-        judge = fit_on(len(spans), runs)
-    return judge, _limit(scores) / sensitivity
+        fitted = fit_on(len(spans), runs)
+    return fitted, _limit(scores) / sensitivity
 
 
 def _limit(scores: list[Floats]) -> float:

@@ -11,14 +11,19 @@ _PIECES = 48
 _GOLDEN = (5**0.5 - 1) / 2
 
 
+def piece_rows(period: float, window: int | None) -> int:
+    return max(4096 if period < WAVEFORM_PERIOD else 512, 2 * (window or 0))
+
+
 class Reservoir(Checkpointable):
     """Cuts the stream into pieces. Once there is no more room it keeps an even spread of them over
     time, and those that show an operating point which no other does."""
 
     checkpointed = ("pieces", "numbers", "centres", "open", "next_number", "rows", "low", "high")
+    restores_partly = True
 
     def __init__(self, width: int, period: float, window: int | None) -> None:
-        self.piece_rows = max(4096 if period < WAVEFORM_PERIOD else 512, 2 * (window or 0))
+        self.piece_rows = piece_rows(period, window)
         self.pieces: list[Floats] = []
         self.numbers: list[int] = []
         """Pieces with consecutive numbers follow each other without a break."""

@@ -1,0 +1,87 @@
+"""Collects the healthy rows, and says when a model is due."""
+
+from collections.abc import Iterable
+
+from cmkit.contracts.source import Floats, Times
+from cmkit.engine.align.grid import Rows
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.reservoir import Reservoir
+from cmkit.engine.learn.training import TrainingSet
+from cmkit.engine.preprocess import Preprocessor, Segment
+from cmkit.engine.spec import AssetSpec
+
+
+class Learner(Checkpointable):
+    checkpointed = ("reservoir", "extra_rows")
+    restores_partly = True
+
+    def __init__(self, spec: AssetSpec, asks: bool) -> None:
+        self.spec, self._asks = spec, asks
+        self.reservoir = Reservoir(len(spec.signals), spec.period, spec.settings.window)
+        self._rows = max(1, round(spec.learn_seconds / spec.period))
+        self.extra_rows = 0
+        """Added to the learning time after training has failed."""
+        self._trained = False
+
+    @property
+    def rows_left(self) -> int | None:
+        """Running rows until a model is due. None if none will be."""
+        if self._trained or not self._asks:
+            return None
+        return max(0, self._rows + self.extra_rows - self.reservoir.rows)
+
+    def step(self, segment: Segment) -> None:
+        if self._trained:
+            return
+        if segment.ended:
+            self.reservoir.forget(segment.run_down)  # a run-down would blunt the model
+            self.reservoir.end_run()
+        if segment.running:
+            self.reservoir.add(self.spec.within_limits(segment.rows.values))
+
+    def follow(self, model: Model) -> None:
+        self._trained = True
+        self.reservoir = Reservoir(len(self.spec.signals), self.spec.period, None)
+
+    def postpone(self) -> None:
+        self.extra_rows = round(1.25 * self.reservoir.rows) + 1 - self._rows
+
+    def training_set(self, preprocessor: Preprocessor) -> TrainingSet:
+        spec, reservoir = self.spec, self.reservoir
+        return TrainingSet(
+            spec.signals,
+            reservoir.runs(),
+            spec.period,
+            spec.settings.learning,
+            spec.units,
+            (reservoir.low, reservoir.high),
+            reservoir.rows,
+            preprocessor.sporadic.learned,
+        )
+
+
+class Collector:
+    """Makes a training set from recordings, with no checks, scores or alarms."""
+
+    def __init__(self, spec: AssetSpec) -> None:
+        self.spec = spec
+        self._preprocessor, self._learner = Preprocessor(spec), Learner(spec, asks=False)
+
+    def add(self, blocks: Iterable[tuple[Times, Floats]], settled_at: int | None = None) -> None:
+        """One recording. `settled_at` is a time by which the machine had long been running."""
+        preprocessor = self._preprocessor
+        if settled_at is not None:
+            preprocessor.gate.assume_settled(settled_at)
+        for times, values in blocks:
+            self._learn(preprocessor.align(times, values))
+        self._learn(preprocessor.aligner.flush())
+        preprocessor.next_recording()
+
+    def training_set(self) -> TrainingSet:
+        return self._learner.training_set(self._preprocessor)
+
+    def _learn(self, aligned: Iterable[Rows]) -> None:
+        for rows in aligned:
+            for segment in self._preprocessor.segments(rows):
+                self._learner.step(segment)

@@ -1,0 +1,121 @@
+"""An asset's settings as the stages use them: resolved once, with per-signal ones as arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from cmkit.contracts.episode import Aspect, Evidence
+from cmkit.contracts.source import Floats
+from cmkit.engine.align.grid import Rows
+from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
+from cmkit.errors import CmkitError, suggestion
+from cmkit.settings.asset import Settings, Signal
+
+MOST_SIGNALS = 1000
+_LEAST_RUN_DOWN = 120.0
+"""Seconds for which an alarm can wait while the machine heads for a stop."""
+
+
+def resolve(settings: Settings, model: Model | None) -> Settings:
+    """Fill in from a model what the user has not set."""
+    if not model:
+        return settings
+    learned, given = model.about.learning, "sensitivity" in settings.model_fields_set
+    return settings.model_copy(
+        update={
+            "period": settings.period or model.about.period,
+            "running": settings.running or learned.running,
+            "sensitivity": (settings if given else learned).sensitivity,
+        }
+    )
+
+
+def learn_seconds(settings: Settings, period: float) -> float:
+    return settings.learn or (60.0 if period < WAVEFORM_PERIOD else 7 * 86400.0)
+
+
+def check_signals(signals: Sequence[str], settings: Settings) -> None:
+    if len(signals) > MOST_SIGNALS:
+        raise CmkitError(f"{len(signals)} signals exceed the limit of {MOST_SIGNALS} an asset")
+    gate = [settings.running.signal] if settings.running else []
+    for name in (*settings.signals, *settings.context, *gate):
+        if name not in signals:
+            raise CmkitError(f"no signal is named {name!r}{suggestion(name, signals)}")
+
+
+class AssetSpec:
+    def __init__(
+        self,
+        name: str,
+        signals: Sequence[str],
+        settings: Settings,
+        units: Mapping[str, str] | None = None,
+        period: float | None = None,
+    ) -> None:
+        """`settings` are resolved. `period` is needed unless they have one."""
+        check_signals(signals, settings)
+        period = period or settings.period
+        assert period
+        self.name, self.signals, self.settings, self.period = name, tuple(signals), settings, period
+        self.learn_seconds = learn_seconds(settings, period)
+        running = settings.running
+        self.gate_column = self.signals.index(running.signal) if running else None
+        self.run_down_seconds = max(running.settle if running else 0.0, _LEAST_RUN_DOWN)
+        gate = [running.signal] if running else []
+        each = [settings.signals.get(name) or Signal() for name in signals]
+        self.units = dict(units or {})
+        self.units |= {n: s.unit for n, s in settings.signals.items() if s.unit}
+        self.declared = np.isin(signals, [*settings.signals, *gate])
+        self.holds = np.array([signal.hold for signal in each])
+        self.low = _bounds((signal.low for signal in each), -np.inf)
+        self.high = _bounds((signal.high for signal in each), np.inf)
+        self.least = _bounds((signal.range and signal.range[0] for signal in each), -np.inf)
+        self.most = _bounds((signal.range and signal.range[1] for signal in each), np.inf)
+        self.has_limits = any(s.low is not None or s.high is not None for s in each)
+        self.has_ranges = any(signal.range for signal in each)
+
+    def accept(self, model: Model) -> Model:
+        """-> the model at this asset's sensitivity. Refuses one that does not fit the asset."""
+        if missing := [name for name in model.about.columns.watched if name not in self.signals]:
+            raise CmkitError(f"the model needs the signals {', '.join(map(repr, missing))}")
+        if abs(model.about.period / self.period - 1) > 0.05:
+            raise CmkitError(
+                f"the model learned a sample every {model.about.period:g} s, not {self.period:g} s"
+            )
+        self.units = model.about.units | self.units
+        return model.with_sensitivity(self.settings.sensitivity)
+
+    def columns(self, names: Iterable[str]) -> list[int]:
+        return [self.signals.index(name) for name in names]
+
+    def in_range(self, rows: Rows) -> Rows:
+        """-> the same, with NaN for values that the instrument cannot measure."""
+        if not self.has_ranges:
+            return rows
+        inside = (rows.values >= self.least) & (rows.values <= self.most)
+        return rows if inside.all() else rows._replace(values=np.where(inside, rows.values, np.nan))
+
+    def within_limits(self, values: Floats) -> Floats:
+        """values (n, q) -> the same, with NaN for those that a plain limit calls a fault."""
+        if not self.has_limits:
+            return values
+        return np.where((values >= self.low) & (values <= self.high), values, np.nan)
+
+    def evidence(
+        self,
+        column: int,
+        aspect: Aspect,
+        actual: float | None = None,
+        expected: float | None = None,
+        share: float = 1.0,
+    ) -> Evidence:
+        signal = self.signals[column]
+        unit = self.units.get(signal, "")
+        return Evidence(
+            signal=signal, unit=unit, aspect=aspect, actual=actual, expected=expected, share=share
+        )
+
+
+def _bounds(given: Iterable[float | None], absent: float) -> Floats:
+    return np.array([absent if bound is None else bound for bound in given])
