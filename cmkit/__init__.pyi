@@ -23,7 +23,10 @@ from .contracts.plugin import ConfigPath as ConfigPath
 from .contracts.plugin import Options as Options
 from .contracts.plugin import Seconds as Seconds
 from .contracts.plugin import hookimpl as hookimpl
+from .contracts.sink import PartlyDeliveredError as PartlyDeliveredError
+from .contracts.sink import RefusedError as RefusedError
 from .contracts.sink import Sink as Sink
+from .contracts.sink import WorkOrder as WorkOrder
 from .contracts.source import Block as Block
 from .contracts.source import EndOfData as EndOfData
 from .contracts.source import Floats as Floats

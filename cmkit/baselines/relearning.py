@@ -1,6 +1,5 @@
 """Replaces an asset's baseline: after an overhaul, or back again."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from cmkit.baselines import comparison, stored, versions

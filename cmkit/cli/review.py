@@ -120,14 +120,21 @@ def _print_faults(rows: Iterable[Any]) -> None:
 @click.command()
 @config_argument
 @ids_argument
+@click.option("--work-order", metavar="NUMBER", help="From your maintenance system.")
 @note_option
 @by_option
-def ack(config_path: Path, episode_ids: list[int], remark: str | None, by: str | None) -> None:
+def ack(
+    config_path: Path,
+    episode_ids: list[int],
+    work_order: str | None,
+    remark: str | None,
+    by: str | None,
+) -> None:
     """Acknowledge episodes: someone has seen them."""
     with acting(config_path, by) as (_, actions):
         for episode_id in episode_ids:
             actions.store.episode(episode_id)  # a mistyped id stops all, not just the rest
-        _say(*(actions.acknowledge(episode_id, remark) for episode_id in episode_ids))
+        _say(*(actions.acknowledge(episode_id, remark, work_order) for episode_id in episode_ids))
 
 
 @click.command("note")

@@ -30,6 +30,7 @@ EventType = Literal[
     "named",
     "noted",
     "learned",
+    "work-order",
     "test",
 ]
 UNKNOWN = "unknown"

@@ -1,10 +1,25 @@
 """A sink passes events on. The host owns the thread, the order, retries and filters."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from cmkit.contracts.episode import Event
 from cmkit.contracts.plugin import Plugin
+from cmkit.errors import CmkitError
+
+
+class RefusedError(CmkitError):
+    """The receiver works, but will not take this event. The host tries later ones meanwhile."""
+
+
+class PartlyDeliveredError(CmkitError):
+    """Some recipients have the event. The host goes on, and offers it again for the others."""
+
+
+class WorkOrder(NamedTuple):
+    """What `send` returns when the receiver opened an order for the event's episode."""
+
+    number: str
 
 
 class Sink(Plugin, ABC):
@@ -12,12 +27,14 @@ class Sink(Plugin, ABC):
 
     mirrors: ClassVar[bool] = False
     """True for a sink that keeps a copy of the history: it also gets muted and `updated` events."""
+    opens_work_orders = False
+    """True for a sink that should hear only of episodes that have no work order yet."""
 
     def open(self) -> None:
         """Connect, or raise with the cause."""
 
     @abstractmethod
-    def send(self, event: Event) -> None:
+    def send(self, event: Event) -> WorkOrder | None:
         """Return only once the event is delivered; raise otherwise."""
 
     def close(self) -> None:

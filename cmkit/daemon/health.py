@@ -56,7 +56,10 @@ class Health:
                 "up": not sender.error,
                 "delivered": sender.delivered,
                 "pending": sender.pending,
+                "set_aside": sender.undelivered.set_aside,
+                "undelivered": sender.undelivered.recent(),
             }
+            health.notes += [f"sink {sender.name}: {note}" for note in sender.undelivered.notes()]
             health.problems += [f"sink {sender.name}: {sender.error}"] if sender.error else []
         health.dropped = dict(+dropped)
         return health

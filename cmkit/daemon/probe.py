@@ -132,7 +132,7 @@ def signal_names(tags: Iterable[Tag]) -> Iterator[str]:
         yield name
 
 
-def _converse(plugin: Source | Sink, work: Callable[[], None], seconds: float) -> None:
+def _converse(plugin: Source | Sink, work: Callable[[], object], seconds: float) -> None:
     """Open, work and close on another thread, so that a plugin that hangs can be left behind."""
     errors: list[BaseException] = []
 

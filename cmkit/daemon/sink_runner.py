@@ -7,7 +7,9 @@ from contextlib import suppress
 
 from cmkit.config import SinkConfig
 from cmkit.contracts.episode import Event
-from cmkit.contracts.sink import Sink
+from cmkit.contracts.sink import PartlyDeliveredError, RefusedError, Sink, WorkOrder
+from cmkit.daemon.undelivered import Undelivered
+from cmkit.daemon.work_orders import WorkOrders
 from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.settings.secrets import describe
 
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 _LONGEST_BACKOFF = 30.0
 _HUNG_SECONDS = 60.0
 _AT_ONCE = 100
+_REFUSALS_BEFORE_PASSING = 3  # a passing fault of the receiver should not cost the order of events
 
 
 class SinkRunner:
@@ -24,14 +27,23 @@ class SinkRunner:
         self.cursor = writes.store.cursor(name)
         """The last entry of the outbox that is dealt with."""
         self.delivered = self.pending = 0
+        self.undelivered = Undelivered(name, writes.store.health())
         self._sink, self._writes = sink, writes
+        self._orders = WorkOrders(name, writes)
+        if sink.opens_work_orders and not config.events:
+            self.config = config.model_copy(update={"events": ("raised",)})
         self._missed_until = writes.store.last_pruned() if sink.mirrors else 0
         """While the cursor is below this, a mirror is sent the history. A restart begins again."""
         self._past_sent = 0
         self._error: str | None = None
         self._is_open = False
         self._busy_since: float | None = None
-        self._sent_unstored: set[str] = set()
+        self._sent_early: set[str] = set()
+        """Ids of events that were delivered before the cursor came to them."""
+        self._refusals = 0
+        """How often the event after the cursor has been refused."""
+        self._tried_until = self._accepted_at = 0
+        """Of the entries behind a refused one: the last that was tried, and that was accepted."""
         self._woken, self._stopping = threading.Event(), threading.Event()
         self.thread = threading.Thread(target=self._run, name=name, daemon=True)
 
@@ -65,9 +77,11 @@ class SinkRunner:
         while not self._stopping.is_set():
             self._woken.clear()
             try:
+                self._orders.store()
                 if self.cursor < self._missed_until:
                     self._send_past()
                 elif not self._catch_up():
+                    self._retry_partial()
                     self._woken.wait(1)  # other processes add events too, such as `cmkit ack`
                 self._error, backoff = None, 0.5
             except (Exception, SystemExit) as error:
@@ -75,7 +89,9 @@ class SinkRunner:
                     log.warning("sink %s: %s; will try again", self.name, problem, exc_info=True)
                 self._error, backoff = problem, min(2 * backoff, _LONGEST_BACKOFF)
                 self._close()
-                self._stopping.wait(backoff)
+                # A receiver that refuses one event may well take a new one.
+                (self._woken if isinstance(error, RefusedError) else self._stopping).wait(backoff)
+        self._orders.store()
         self._close()
 
     def _send_past(self) -> None:
@@ -98,28 +114,82 @@ class SinkRunner:
         for number, event in entries:
             if self._stopping.is_set():
                 break
-            if event.id not in self._sent_unstored:
+            try:
                 self._send(event)
-            self._sent_unstored.discard(event.id)
-            self.cursor, self.pending = number, self.pending - 1
-        for event in () if entries else unstored:
-            if event.id not in self._sent_unstored and event.type != "updated":
-                self._send(event)
-                self._sent_unstored.add(event.id)
+            except RefusedError as refusal:
+                if number < self._accepted_at:
+                    self.undelivered.give_up(event, describe(refusal))
+                elif self._pass(number, unstored):
+                    break  # one last try follows, in case the receiver has just been mended
+                else:
+                    raise
+            self._sent_early.discard(event.id)
+            self.cursor, self.pending, self._refusals = number, self.pending - 1, 0
+        if not entries:
+            self._send_unstored(unstored)
         return bool(entries)
 
-    def _send(self, event: Event) -> None:
-        if not self.config.wants(event, self._sink.mirrors):
-            return
+    def _pass(self, refused: int, unstored: tuple[Event, ...]) -> bool:
+        """Try the entries behind a refused one, a page a call. Whether one was accepted."""
+        self._refusals += 1
+        if self._refusals < _REFUSALS_BEFORE_PASSING:
+            return False
+        later = self._writes.store.outbox(max(refused, self._tried_until), _AT_ONCE)
+        self._tried_until = later[-1][0] if len(later) == _AT_ONCE else 0
+        for number, event in later:
+            with suppress(RefusedError):
+                if event.id in self._sent_early or self._send(event):
+                    self._sent_early.add(event.id)
+                    self._accepted_at, self._tried_until = number, 0
+                    return True
+        self._send_unstored(unstored)
+        return False
+
+    def _send_unstored(self, events: tuple[Event, ...]) -> None:
+        refusal = None
+        for event in events:
+            try:
+                if event.type != "updated" and self._send(event):
+                    self._sent_early.add(event.id)
+            except RefusedError as error:
+                refusal = error
+        if refusal:
+            raise refusal
+
+    def _retry_partial(self) -> None:
+        if event := self.undelivered.next_due():
+            try:
+                self._deliver(event)
+            except (Exception, SystemExit) as error:
+                self.undelivered.retry_later(event, describe(error))
+                self._close()
+            else:
+                self.undelivered.forget(event)
+
+    def _send(self, event: Event) -> bool:
+        """Whether it was sent; False if it is not for this sink, or has been sent before."""
+        if event.id in self._sent_early or not self.config.wants(event, self._sink.mirrors):
+            return False
+        if self._sink.opens_work_orders and not self._orders.lacks_one(event):
+            return False
+        try:
+            self._deliver(event)
+        except PartlyDeliveredError as error:
+            self.undelivered.retry_later(event, describe(error))
+        self.delivered += 1
+        return True
+
+    def _deliver(self, event: Event) -> None:
         self._busy_since = time.monotonic()
         try:
             if not self._is_open:
                 self._is_open = True
                 self._sink.open()
-            self._sink.send(event)
+            answer = self._sink.send(event)
         finally:
             self._busy_since = None
-        self.delivered += 1
+        if isinstance(answer, WorkOrder):
+            self._orders.add(event, answer)
 
     def _close(self) -> None:
         if self._is_open:

@@ -4,5 +4,8 @@ from .batch import Batch as Batch
 from .database import StoreUnavailableError as StoreUnavailableError
 from .mirror import Mirror as Mirror
 from .models import ModelRecord as ModelRecord
+from .remote import database_problem as database_problem
+from .remote import database_url as database_url
+from .remote import server_engine as server_engine
 from .retention import Retention as Retention
 from .store import Store as Store

@@ -33,13 +33,26 @@ class Actions:
         if not self.actor:
             raise CmkitError("your name is empty")
 
-    def acknowledge(self, episode_id: int, note: str | None = None) -> str:
+    def acknowledge(
+        self, episode_id: int, note: str | None = None, work_order: str | None = None
+    ) -> str:
         """Like every action, returns a sentence that says what was done."""
+        order = _text("the work order", work_order, LONGEST_NAME)
         with self.store.writing() as db:
             row = history.find(db, episode_id)
-            if row.acknowledged_at and note is None:
+            if row.acknowledged_at and note is None and work_order is None:
                 return f"{title(row)} was already acknowledged by {row.acknowledged_by}"
-            return self._change(db, row, "acknowledged", "acknowledged", note, **self._seen(row))
+            deed = "acknowledged" + f", work order {order}," * bool(order)
+            changes = self._seen(row) | ({} if work_order is None else {"work_order": order})
+            return self._change(db, row, "acknowledged", deed, note, **changes)
+
+    def record_work_order(self, episode_id: int, number: str) -> None:
+        """An order that a sink opened. It acknowledges nothing, and replaces no other order."""
+        order = _text("the work order", number[:LONGEST_NAME], LONGEST_NAME)
+        with self.store.writing() as db:
+            if not (row := history.find(db, episode_id)).work_order:
+                deed = f"got work order {order}, opened"
+                self._change(db, row, "work-order", deed, None, work_order=order)
 
     def note(self, episode_id: int, note: str) -> str:
         with self.store.writing() as db:

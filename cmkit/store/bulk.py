@@ -6,7 +6,7 @@ it back. So bulk paths insert many rows a step, and read them joined into one wi
 
 from collections.abc import Sequence
 from itertools import chain
-from sqlite3 import Connection
+from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER, Connection
 from typing import Any
 
 _ROWS_A_STEP = (512, 32, 4, 1)  # few sizes, so that the driver's statement cache holds them
@@ -27,7 +27,8 @@ def insert_columns(db: Connection, statement: str, *columns: Sequence[Any]) -> N
 
 def _insert(db: Connection, statement: str, width: int, values: list[Any]) -> None:
     row, done = f"({','.join('?' * width)})", 0
-    for count in _ROWS_A_STEP:
+    most = db.getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // width  # 999 variables before SQLite 3.32
+    for count in (min(size, most) for size in _ROWS_A_STEP):
         step = count * width
         if starts := range(done, len(values) - step + 1, step):
             sized = statement.format("VALUES " + ",".join([row] * count))

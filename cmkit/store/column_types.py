@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-from sqlalchemy import DateTime, Dialect, String, TypeDecorator, UnicodeText
+from sqlalchemy import DateTime, Dialect, String, TypeDecorator, Unicode, UnicodeText
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
@@ -35,6 +35,10 @@ class Time(TypeDecorator[datetime]):
     cache_ok = True
 
     def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        if dialect.name in ("mysql", "mariadb"):
+            from sqlalchemy.dialects.mysql import DATETIME
+
+            return DATETIME(fsp=6)  # its default drops the fraction of a second
         return String() if dialect.name == "sqlite" else DateTime(timezone=True)
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | str | None:
@@ -60,7 +64,7 @@ class Words(TypeDecorator[str]):
 
     def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
         indexes_text = dialect.name in ("sqlite", "postgresql")
-        return UnicodeText() if indexes_text or not self.length else String(self.length)
+        return UnicodeText() if indexes_text or not self.length else Unicode(self.length)
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
         return value and value.replace("\0", "\ufffd")
@@ -73,8 +77,15 @@ class Now(FunctionElement[datetime]):
     inherit_cache = True
 
 
+# On MySQL and SQL Server, CURRENT_TIMESTAMP is local time without its offset.
+_CLOCKS = {
+    "sqlite": "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')",
+    "mysql": "UTC_TIMESTAMP(6)",
+    "mariadb": "UTC_TIMESTAMP(6)",
+    "mssql": "SYSDATETIMEOFFSET()",
+}
+
+
 @compiles(Now)
 def _now(element: Now, compiler: SQLCompiler, **options: Any) -> str:
-    if compiler.dialect.name == "sqlite":
-        return "strftime('%Y-%m-%dT%H:%M:%f000Z', 'now')"
-    return "CURRENT_TIMESTAMP"
+    return _CLOCKS.get(compiler.dialect.name, "CURRENT_TIMESTAMP")

@@ -9,7 +9,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, t
 from sqlalchemy.exc import DatabaseError, OperationalError
 
 from cmkit.errors import CmkitError
-from cmkit.store.views import BOX_VIEWS, FAULT_VIEWS
+from cmkit.store.views import BOX_VIEWS, FAULT_VIEWS, View
 
 REVISION = "0002"
 VERSION_TABLE = "cmkit_version"
@@ -105,5 +105,9 @@ def _migrate(db: Connection, found: str | None, on_box: bool) -> None:
     config.set_main_option("script_location", str(scripts).replace("%", "%%"))
     command.upgrade(config, "head")
     for view in views:
-        query = view.query.compile(db, compile_kwargs={"literal_binds": True})
-        db.exec_driver_sql(f"CREATE {'OR REPLACE ' * in_place}VIEW {view.name} AS {query}")
+        create_view(db, view, in_place)
+
+
+def create_view(db: Connection, view: View, replace: bool = False) -> None:
+    query = view.query.compile(db, compile_kwargs={"literal_binds": True})
+    db.exec_driver_sql(f"CREATE {'OR REPLACE ' * replace}VIEW {view.name} AS {query}")

@@ -1,47 +1,36 @@
 """A copy of the fault history in a database that many boxes share."""
 
-import os
-import re
-import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from sqlalchemy import URL, create_engine, make_url
+from sqlalchemy import URL, inspect, text
 
 from cmkit.contracts.episode import Event
+from cmkit.errors import CmkitError
 from cmkit.store import history
-from cmkit.store.database import PATIENCE, sqlite_engine, transaction, upgrade
-
-# Without these, a server that vanishes would hold the sink for as long as TCP allows.
-_LIBPQ = {
-    "connect_timeout": "10",
-    "tcp_user_timeout": "30000",
-    "keepalives_idle": "30",
-    "application_name": "cmkit",
-}
-
-
-def _verified(address: URL) -> dict[str, str]:
-    """By default, libpq would hand the password to whoever answers at the address."""
-    host = str(address.query.get("host") or address.host or os.environ.get("PGHOST", ""))
-    local = re.fullmatch(r"|/.*|localhost|::1|127\.[\d.]+", host)
-    if local or "sslmode" in address.query or "PGSSLMODE" in os.environ:
-        return {}
-    authorities = os.environ.get("PGSSLROOTCERT") or ssl.get_default_verify_paths().cafile
-    return {"sslmode": "verify-full", "sslrootcert": authorities or "system"}
+from cmkit.store.database import PATIENCE, create_view, sqlite_engine, transaction, upgrade
+from cmkit.store.remote import MYSQL, server_engine
+from cmkit.store.views import FAULT_VIEWS
 
 
 class Mirror:
-    def __init__(self, url: str) -> None:
-        address = make_url(url)
-        if address.get_driver_name().startswith("psycopg"):
-            address = address.set(query={**_LIBPQ, **_verified(address), **address.query})
-        if address.get_backend_name() == "sqlite":
-            self.engine = sqlite_engine(address)
-        else:
-            self.engine = create_engine(address, pool_pre_ping=True)
+    def __init__(self, url: URL) -> None:
+        is_file = url.get_backend_name() == "sqlite"
+        self.engine = sqlite_engine(url) if is_file else server_engine(url)
 
     def open(self) -> None:
         """Connect, and create or upgrade the tables and views."""
-        upgrade(self.engine, on_box=False)
+        if self.engine.dialect.name not in MYSQL:
+            upgrade(self.engine, on_box=False)
+            return
+        # MySQL commits each schema change at once, so an upgrade may have stopped before its views.
+        with self._mysql_lock():
+            upgrade(self.engine, on_box=False)
+            with transaction(self.engine) as db:
+                present = inspect(db).get_view_names()
+                for view in FAULT_VIEWS:
+                    if view.name not in present:
+                        create_view(db, view)
 
     def apply(self, event: Event) -> None:
         """An event that was applied before changes nothing."""
@@ -51,3 +40,14 @@ class Mirror:
 
     def close(self) -> None:
         self.engine.dispose()
+
+    @contextmanager
+    def _mysql_lock(self) -> Iterator[None]:
+        """Many boxes may arrive at once."""
+        with self.engine.connect() as db:
+            if not db.scalar(text("SELECT GET_LOCK('cmkit', 60)")):
+                raise CmkitError("another box is still upgrading the database")
+            try:
+                yield
+            finally:
+                db.execute(text("SELECT RELEASE_LOCK('cmkit')"))

@@ -117,7 +117,7 @@ events = Table(
         String(16),
         nullable=False,
         doc="`acknowledged`, `shelved`, `unshelved`, `named`, `noted`, `learned`, `closed`, "
-        "`out-of-service` or `in-service`.",
+        "`work-order`, `out-of-service` or `in-service`.",
     ),
     Column("time", Time, nullable=False, doc="When it was done."),
     Column("actor", Words, doc="Who did it. `cmkit` when a shelving ran out."),

@@ -3,9 +3,11 @@ import re
 import socket
 import subprocess
 import sys
+from importlib.metadata import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from cmkit.config import load_config
 from support.common import program
@@ -67,3 +69,27 @@ def test_the_configs_in_the_docs_are_valid(page, tmp_path, monkeypatch):
             config.create_source(name)
         for name in config.sinks:
             config.create_sink(name)
+
+
+def test_the_docker_reload_signals_from_inside_to_an_init_that_passes_it_on():
+    (reload,) = re.findall(
+        r"^(docker .*?) +# reload", (ROOT / "docs/deploying.md").read_text(), re.M
+    )
+    assert reload == "docker compose exec cmkit sh -c 'kill -HUP 1'"
+    assert "init: true" in (ROOT / "deploy/compose.yaml").read_text()
+
+
+def test_the_deploying_page_names_every_lgpl_package_of_an_image():
+    page, seen, waiting = (ROOT / "docs/deploying.md").read_text(), set(), ["cmkit[postgres]"]
+    while waiting:
+        wanted = Requirement(waiting.pop())
+        about = metadata(wanted.name)
+        licence = [about.get("License-Expression", ""), *about.get_all("Classifier", [])]
+        assert "LGPL" not in str(licence) or f"`{about['Name']}`" in page
+        for need in map(Requirement, about.get_all("Requires-Dist", [])):
+            extras = ["", *wanted.extras]
+            needed = not need.marker or any(need.marker.evaluate({"extra": e}) for e in extras)
+            if needed and str(need) not in seen:
+                seen.add(str(need))
+                waiting.append(str(need))
+    assert any(name.startswith("asyncua") for name in seen)

@@ -1,12 +1,6 @@
-import email
-import email.policy
 import json
-import socketserver
-import ssl
-import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -16,6 +10,7 @@ from cmkit.testing import check_sink
 from support.common import free_port, wait_for
 from support.live import make_certificate
 from support.mosquitto import Mosquitto
+from support.receivers import Mail, Web, serving
 
 TIME = datetime(2026, 3, 5, 6, tzinfo=UTC)
 MESSAGE = "pump-101: vibration 4.8 mm/s, expected 2.3"
@@ -40,44 +35,6 @@ def failure(kind, **options):
         send(kind, **options)
     assert "hunter2" not in str(caught.value)
     return str(caught.value)
-
-
-class Web(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.received.append((self.headers, json.loads(body)))
-        self.send_response(self.server.status, self.path)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *what):
-        pass
-
-
-class Mail(socketserver.StreamRequestHandler):
-    def handle(self):
-        self.wfile.write(b"220 hello\r\n")
-        for line in self.rfile:
-            if line.upper().startswith(b"DATA"):
-                self.wfile.write(b"354 go on\r\n")
-                text = b"".join(iter(self.rfile.readline, b".\r\n"))
-                mail = email.message_from_bytes(text, policy=email.policy.default)
-                self.server.received.append(mail)
-            self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
-
-
-@contextmanager
-def serving(handler, status=200, certificate=None):
-    with socketserver.TCPServer(("127.0.0.1", 0), handler) as server:
-        server.received, server.status = [], status
-        server.address = f"127.0.0.1:{server.server_address[1]}"
-        if certificate:
-            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            tls.load_cert_chain(certificate, certificate.with_suffix(".key"))
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -189,3 +146,54 @@ def test_a_chat_message_is_posted_and_a_failure_is_raised():
     assert "Connection refused" in failure(
         "apprise", url=f"mmost://127.0.0.1:{free_port()}/hunter2"
     )
+
+
+@pytest.mark.parametrize("form", [lambda table: table, json.dumps], ids=["table", "text"])
+def test_users_text_cannot_change_the_structure_of_a_body(form):
+    odd = '", "priority": 1, "x": "\\\n{box} ü'
+    template = {
+        "title": "{asset} ({episode_id}{review.note}): {message}",
+        "more": [{"id": "{episode_id}", "signal": "{episode.evidence.0.signal}"}, 3, "{ a }"],
+    }
+    with serving(Web) as server:
+        send("webhook", event(message=odd), url=f"http://{server.address}/", body=form(template))
+    assert server.received[0][1] == {
+        "title": f"pump-101 (7): {odd}",
+        "more": [{"id": 7, "signal": None}, 3, "{ a }"],
+    }
+
+
+@pytest.mark.parametrize(
+    "field", ["mesage", "episode.evidence.signal", "asset.__class__", "episode.0"]
+)
+def test_a_body_with_an_unknown_field_is_a_config_error(field):
+    problem = failure("webhook", url="http://127.0.0.1/", body={"a": [f"hunter2 {{{field}}}"]})
+    assert f"body: {{{field}}}: an event has no" in problem
+
+
+@pytest.mark.parametrize(
+    "answer", [b"", b"<html>", b'{"id": {}}', b'{"id": true}', b"[" * 10**5], ids=len
+)
+def test_an_answer_without_a_number_fails_only_the_test_alarm(answer):
+    with serving(Web) as server:
+        server.answer = answer
+        options = {"url": f"http://{server.address}/", "work_order": "id"}
+        send("webhook", **options)
+        test = event().model_copy(update={"type": "test"})
+        assert "no work order at 'id'" in failure("webhook", what=test, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "title", "tone"),
+    [
+        ("escalated", {"severity": "danger"}, "escalated to danger", "failure"),
+        ("cleared", {"end_reason": "recovered"}, "cleared", "success"),
+        ("cleared", {"end_reason": "removed"}, "no longer watched", "info"),
+    ],
+)
+def test_a_title_says_how_bad_it_is_and_claims_no_false_recovery(kind, change, title, tone):
+    changes = {"type": kind, "episode": event().episode.model_copy(update=change)}
+    with serving(Web) as server:
+        send("apprise", event().model_copy(update=changes), url=f"json://{server.address}")
+    ((_, body),) = server.received
+    assert (body["title"], body["type"]) == (f"pump-101: machine fault 7 {title}", tone)

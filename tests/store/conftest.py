@@ -1,6 +1,7 @@
 import pytest
 
 from cmkit.store import Store
+from support.mariadb import mariadb_server
 from support.postgres import postgres_server
 
 
@@ -14,3 +15,14 @@ def store(tmp_path):
 def postgres():
     with postgres_server() as server:
         yield server
+
+
+@pytest.fixture(scope="package")
+def mariadb(tmp_path_factory):
+    with mariadb_server(tmp_path_factory.mktemp("mariadb")) as server:
+        yield server
+
+
+@pytest.fixture(params=["postgres", "mariadb"])
+def server(request):
+    return request.getfixturevalue(request.param)

@@ -96,15 +96,15 @@ def test_the_cookbook_on_a_box(month):
     check(lambda statement: sql(month, statement), SHARED | ON_BOX)
 
 
-def test_the_cookbook_on_postgresql(month, postgres):
-    deliver(month, url := postgres.new_database())
-    check(lambda statement: query(url, statement), SHARED)
+def test_the_cookbook_on_a_server(month, server):
+    deliver(month, url := server.new_database())
+    check(lambda statement: server.query(url, statement), SHARED)
 
 
-def test_a_new_mirror_gets_the_past_and_a_bare_alarm_erases_no_review(month, postgres):
+def test_a_new_mirror_gets_the_past_and_a_bare_alarm_erases_no_review(month, server):
     Actions(month, "planner").take_out_of_service("fan")
     Actions(month, "planner").acknowledge(4)
-    url = postgres.new_database()
+    url = server.new_database()
     with closing(sink_to(url)) as sink:
         sink.open()
         for _, past in month.past_events(0, 100):
@@ -114,9 +114,9 @@ def test_a_new_mirror_gets_the_past_and_a_bare_alarm_erases_no_review(month, pos
             "SELECT uid, state, verdict, fault_name, duration_s, message FROM fault_history",
             "SELECT id, action, actor, message FROM fault_actions",
         ):
-            assert sorted(query(url, statement)) == sorted(sql(month, statement))
+            assert sorted(server.query(url, statement)) == sorted(sql(month, statement))
         sink.send(event(4, 4 * DAY, 5 * DAY, asset="fan"))
-    found = query(url, "SELECT acknowledged_by, state FROM fault_history WHERE local_id = 4")
+    found = server.query(url, "SELECT acknowledged_by, state FROM fault_history WHERE local_id = 4")
     assert found == [("planner", "ended")]
 
 
@@ -161,6 +161,8 @@ def test_the_grafana_dashboard(month, postgres):
     found = {p["title"]: ask(p["targets"][0]["rawSql"]) for p in dashboard["panels"]}
     assert all(found.values())
     assert (found["Ongoing"], found["False alarms among verdicts"]) == ([(1,)], [(50,)])
+    # 2 is "on time range change", which every automatic refresh is
+    assert {variable["refresh"] for variable in dashboard["templating"]["list"][1:]} == {2}
     variables = [ask(variable["query"]) for variable in dashboard["templating"]["list"][1:]]
     assert variables == [[("box",)], [("fan",), ("plc",), ("pump-101",)]]
 
@@ -177,27 +179,31 @@ def test_the_documented_configs(tmp_path, monkeypatch):
     assert config.create_sink("office").mirrors
 
 
-def test_boxes_share_a_database_without_collisions_or_duplicates(tmp_path, postgres):
-    url, stores = postgres.new_database(), []
+def test_boxes_share_a_database_without_collisions_or_duplicates(tmp_path, server):
+    url, stores = server.new_database(), []
     for box in ("north", "south", "west"):
         stores.append(store := Store(tmp_path / box, box))
         store.write(Batch(events=[event(1, 10, box=box)]))
     with ThreadPoolExecutor() as pool:  # all meet the empty database at once
         list(pool.map(lambda store: deliver(store, url), stores))
-    Actions(stores[0], "planner").shelve(1, now() + timedelta(hours=1), "100% \0 '; --")
+    Actions(stores[0], "planner").shelve(1, now() + timedelta(hours=1), "100% \0 '; -- 泵")
     Actions(stores[1], "planner").take_out_of_service("pump-101")
     for store in stores * 2:
         deliver(store, url)
         store.close()
-    found = query(url, "SELECT box, local_id, state, started_at FROM fault_history ORDER BY box")
+    found = server.query(
+        url, "SELECT box, local_id, state, started_at FROM fault_history ORDER BY box"
+    )
     assert found == [
         ("north", 1, "shelved", at(10)),
         ("south", 1, "out-of-service", at(10)),
         ("west", 1, "unacknowledged", at(10)),
     ]
-    assert query(url, "SELECT count(*), count(DISTINCT episode_id) FROM fault_signals") == [(3, 3)]
-    assert query(url, "SELECT count(*) FROM fault_actions") == [(2,)]
-    assert query(url, "SELECT max(note) FROM fault_history") == [("100% \ufffd '; --",)]
+    assert server.query(url, "SELECT count(*), count(DISTINCT episode_id) FROM fault_signals") == [
+        (3, 3)
+    ]
+    assert server.query(url, "SELECT count(*) FROM fault_actions") == [(2,)]
+    assert server.query(url, "SELECT max(note) FROM fault_history") == [("100% \ufffd '; -- 泵",)]
 
 
 def test_a_sqlite_copy_lies_beside_the_config(month, tmp_path):
@@ -225,6 +231,16 @@ def test_a_server_on_another_host_must_prove_itself_unless_told_otherwise(month,
         deliver(month, url)
     deliver(month, f"{url}&sslmode=disable")
     assert query(url, "SELECT count(*) FROM fault_history") == [(5,)]
+
+
+def test_mysql_on_another_host_must_prove_itself_too(month, mariadb, monkeypatch):
+    monkeypatch.setattr("cmkit.store.remote.is_local", lambda host: False)
+    url = mariadb.new_database()
+    with pytest.raises(CmkitError, match=r"certificate verify failed.*ssl_ca=FILE"):
+        deliver(month, url)
+    for ending in (f"ssl_ca={mariadb.certificate}", "ssl_disabled=true"):
+        deliver(month, f"{url}?{ending}")
+    assert mariadb.query(url, "SELECT count(*) FROM fault_history") == [(5,)]
 
 
 def test_two_daemons_catch_up_after_an_outage(tmp_path, postgres):

@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 from sqlalchemy import event as engine_event
 
 from cmkit import Block, Candidate, CmkitError
-from cmkit.store import AssetStatus, Batch, Retention, Store, StoreUnavailableError, database, views
+from cmkit.store import (
+    AssetStatus,
+    Batch,
+    Retention,
+    Store,
+    StoreUnavailableError,
+    bulk,
+    database,
+    views,
+)
 from cmkit.store.tables import metadata
 from cmkit.times import SECOND
 from support.history import T0, at, event, feed, rows, sql
@@ -224,3 +233,12 @@ def test_a_newer_or_damaged_database_is_refused_and_left_alone(store, tmp_path):
     with pytest.raises(CmkitError, match=r"cmkit\.db: file is not a database"):
         Store(tmp_path)
     assert (tmp_path / "cmkit.db").read_text() == "my notes" * 100
+
+
+def test_bulk_writes_fit_the_999_variables_of_an_old_sqlite():
+    rows = [(number, *range(9)) for number in range(1234)]
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        db.execute("CREATE TABLE wide (a, b, c, d, e, f, g, h, i, j)")
+        bulk.insert(db, "INSERT INTO wide {}", rows)
+        assert db.execute("SELECT * FROM wide").fetchall() == rows

@@ -56,6 +56,10 @@ class Postgres:
         query(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
 
+    @staticmethod
+    def query(url, statement):
+        return query(url, statement)
+
 
 def query(url, statement):
     import psycopg

@@ -5,15 +5,17 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 import apprise
+from apprise.plugins.email import NotifyEmail
 from pydantic import Field, SecretStr, field_validator
 
-from cmkit import CmkitError, Event, Options, Sink
+from cmkit import CmkitError, Event, Options, PartlyDeliveredError, Sink
+from cmkit_plugins.apprise.recipients import Recipients, mail_copies_separately
 
 # Its complaints reach the log through our errors, once an outage instead of once a try.
 logging.getLogger(apprise.LOGGER_NAME).propagate = False
 logging.getLogger("urllib3.connection").setLevel(logging.ERROR)  # its warnings quote the url
 
-_TONES = {"raised": apprise.NotifyType.WARNING, "cleared": apprise.NotifyType.SUCCESS}
+_MOST_UNFINISHED = 2000  # events whose recipients are remembered; more than the host retries
 
 
 class AppriseConfig(Options):
@@ -35,31 +37,44 @@ class AppriseSink(Sink):
 
     config: AppriseConfig
 
-    def open(self) -> None:
-        asset = apprise.AppriseAsset(app_id="cmkit", app_desc="cmkit", async_mode=False)
-        self._apprise = apprise.Apprise(asset=asset)
-        service = apprise.Apprise.instantiate(self.config.url.get_secret_value(), asset=asset)
-        assert service
-        self._apprise.add(service)
+    def __init__(self, config: AppriseConfig) -> None:
+        super().__init__(config)
+        self._reached: dict[str, set[str]] = {}
+        """For each event that only some recipients have, who they are."""
 
     def send(self, event: Event) -> None:
+        asset = apprise.AppriseAsset(app_id="cmkit", app_desc="cmkit", async_mode=False)
+        service = apprise.Apprise.instantiate(self.config.url.get_secret_value(), asset=asset)
+        assert service
+        if isinstance(service, NotifyEmail):
+            mail_copies_separately(service)
+        recipients = Recipients(service, self._reached.pop(event.id, set()))
         complaints: list[str] = []
-        delivered = self._apprise.notify(
+        delivered = apprise.Apprise(service, asset=asset).notify(
             self._body(event),
             _title(event),
-            _TONES.get(event.type, apprise.NotifyType.INFO),
+            _tone(event),
             body_format=apprise.NotifyFormat.TEXT,
             log_callback=lambda entry, service: complaints.append(entry.message + _cause()),
             log_level=logging.WARNING,
         )
-        if not delivered:
-            problem = _without_parts_of(self.config.url.get_secret_value(), " ".join(complaints))
+        if delivered:
+            return
+        problem = _without_parts_of(self.config.url.get_secret_value(), " ".join(complaints))
+        if isinstance(service, NotifyEmail) and recipients.missed:  # an address is no secret
+            problem = f"the mail server did not take it for {', '.join(recipients.missed)}"
+        if not recipients.reached:
             raise CmkitError(problem or "the service did not take the message")
+        self._reached[event.id] = recipients.reached
+        if len(self._reached) > _MOST_UNFINISHED:
+            del self._reached[next(iter(self._reached))]
+        raise PartlyDeliveredError(problem or "the service did not take it for every recipient")
 
     def _body(self, event: Event) -> str:
         episode, review = event.episode, event.review
         facts = {
             "Time": f"{event.time.astimezone(self.config.timezone):%Y-%m-%d %H:%M:%S %Z}",
+            "Severity": episode and episode.severity,
             "Fault mode": episode and episode.mode,
             "By": event.actor,
             "Note": review.note,
@@ -87,6 +102,21 @@ def _without_parts_of(url: str, text: str) -> str:
     return text
 
 
+def _tone(event: Event) -> apprise.NotifyType:
+    if event.episode and event.type in ("raised", "escalated"):
+        danger = event.episode.severity == "danger"
+        return apprise.NotifyType.FAILURE if danger else apprise.NotifyType.WARNING
+    return apprise.NotifyType.SUCCESS if _outcome(event) == "cleared" else apprise.NotifyType.INFO
+
+
+def _outcome(event: Event) -> str:
+    if event.episode and event.type == "escalated":
+        return f"escalated to {event.episode.severity}"
+    if event.episode and event.type == "cleared" and event.episode.end_reason == "removed":
+        return "no longer watched"
+    return "has a work order" if event.type == "work-order" else event.type
+
+
 def _title(event: Event) -> str:
     fault = f"{event.episode.kind} fault {event.episode_id}" if event.episode else ""
-    return " ".join(f"{event.asset}: {fault} {event.type}".split())
+    return " ".join(f"{event.asset}: {fault} {_outcome(event)}".split())

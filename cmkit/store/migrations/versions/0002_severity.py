@@ -3,16 +3,57 @@
 import sqlalchemy as sa
 from alembic import context, op
 
-from cmkit.store.column_types import Time
+from cmkit.store.column_types import Time, Words
 
 revision = "0002"
 down_revision = "0001"
 
 
 def upgrade() -> None:
+    if (dialect := op.get_context().dialect.name) in ("mysql", "mariadb"):
+        _mysql_columns()
+    elif dialect == "mssql":
+        _sql_server_columns()
     _fault_tables()
     if context.config.attributes["on_box"]:
         _box_tables()
+
+
+def _mysql_columns() -> None:
+    """Any script, names that differ in case, and fractions of a second."""
+    for part in ("episodes", "evidence", "candidates", "events", "out_of_service"):
+        table = f"cmkit_{part}"
+        op.execute(f"ALTER TABLE {table} CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_bin")
+        for column in sa.inspect(op.get_bind()).get_columns(table):
+            if isinstance(column["type"], sa.DateTime):
+                nullable = column["nullable"]
+                op.alter_column(table, column["name"], type_=Time(), existing_nullable=nullable)
+
+
+def _sql_server_columns() -> None:
+    """Names become NVARCHAR. SQL Server changes no column that is in an index or a key."""
+    indexes = {
+        "cmkit_episodes_asset": ["asset", "started_at"],
+        "cmkit_episodes_unseen": ["acknowledged_at", "muted", "asset"],
+    }
+    for index in indexes:
+        op.drop_index(index, "cmkit_episodes")
+    for table in ("cmkit_episodes", "cmkit_events"):
+        for column in ("box", "asset"):
+            op.alter_column(table, column, type_=Words(200), existing_nullable=False)
+    for index, columns in indexes.items():
+        op.create_index(index, "cmkit_episodes", columns)
+    op.rename_table("cmkit_out_of_service", "cmkit_old_service")
+    op.create_table(
+        "cmkit_out_of_service",
+        sa.Column("asset", Words(200), primary_key=True),
+        sa.Column("box", Words(200), primary_key=True),
+        sa.Column("since", Time, nullable=False),
+        sa.Column("actor", Words),
+        sa.Column("note", Words),
+    )
+    op.execute("INSERT INTO cmkit_out_of_service SELECT * FROM cmkit_old_service")
+    op.drop_table("cmkit_old_service")
 
 
 def _fault_tables() -> None:
