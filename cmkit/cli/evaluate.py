@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from cmkit.cli.common import (
     note,
     parse_choice,
     print_table,
+    printable,
     progress_bar,
     settings_options,
 )
@@ -23,25 +24,37 @@ from cmkit.cli.files import reading_options
 from cmkit.times import spell_duration
 
 if TYPE_CHECKING:
-    from cmkit.evaluation import Evaluation, Grade
+    from cmkit.evaluation import Evaluation, Grade, Smallest
     from cmkit.files import ReadOptions
 
 HEADER = (
-    *("detector", "caught", "median delay", "false episodes", "per month"),
-    *("faulty rows found", "false-alarm rows", "F1", "blind rows"),
+    *("detector", "caught", "by chance", "median delay", "false episodes", "per month"),
+    *("in alarm", "faulty rows found", "false-alarm rows", "F1", "blind rows"),
 )
+HEALTHY_HEADER = ("detector", "false episodes", "per month", "in alarm", "blind rows")
+SIGNIFICANT = 0.05
+"""Catches that chance matches more often than this get a warning."""
 
 
 @click.command()
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--label", metavar="COLUMN", help="A column that is not 0 during a fault.")
-@click.option("--events", type=FILE, metavar="LIST.csv", help="Known faults: start,end,file.")
+@click.option(
+    "--events", type=FILE, metavar="LIST.csv", help="Known faults: start,end,file,signals."
+)
 @click.option(
     "--nab",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="CHECKOUT",
     help="Take the faults from this NAB checkout's labels.",
 )
+@click.option(
+    "--add-faults",
+    is_flag=True,
+    help="The files are healthy: find the smallest added step and drift that is caught.",
+)
+@click.option("--step-for", metavar="TIME", help="How long an added step lasts.")
+@click.option("--drift-over", metavar="TIME", help="How long an added drift takes to grow.")
 @click.option("--early", metavar="TIME", help="An alarm this long before a fault catches it.")
 @click.option(
     "--learn",
@@ -77,6 +90,9 @@ def evaluate(
     label: str | None,
     events: Path | None,
     nab: Path | None,
+    add_faults: bool,
+    step_for: str | None,
+    drift_over: str | None,
     early: str | None,
     learn: str,
     detectors: Sequence[str],
@@ -89,24 +105,30 @@ def evaluate(
     jobs: int,
     scheduler: str | None,
 ) -> None:
-    """Backtest detectors on recordings with known faults.
+    """Backtest detectors on recordings, with known faults or with added ones.
 
     Shows the faults caught, the delay, false episodes per month of running and row-level rates,
     beside plain limits and alarming always or never.
 
     \b
     cmkit evaluate pump.csv --events repairs.csv --early 2d --learn 7d
+    cmkit evaluate healthy.csv --add-faults
     cmkit evaluate *.csv --label fault --detector innovation --detector pca
     """
     from cmkit import evaluation
     from cmkit.evaluation import truth
 
-    if sum(source is not None for source in (label, events, nab)) != 1:
-        raise click.UsageError("say where the known faults are: one of --label, --events or --nab")
+    if sum(source is not None for source in (label, events, nab)) + add_faults != 1:
+        raise click.UsageError(
+            "say where the known faults are, with one of --label, --events or --nab; "
+            "or, for healthy files, give --add-faults"
+        )
+    if (step_for or drift_over) and not add_faults:
+        raise click.UsageError("--step-for and --drift-over need --add-faults")
     if models and (detectors or scorers):
         raise click.UsageError("--model and --detector judge different rows; train a model of each")
 
-    known: Sequence[str | list[truth.Fault]] = [label or ""] * len(files)
+    known: Sequence[str | list[truth.Fault]] = [[] if label is None else label] * len(files)
     notes: list[str] = []
     if events:
         known, notes = truth.read_events(events, files)
@@ -119,6 +141,7 @@ def evaluate(
             recordings,
             compared or _combinations(detectors, scorers, settings),
             early=early,
+            add_faults=evaluation.AddedFaults(step_for, drift_over) if add_faults else None,
             reading=reading,
             jobs=jobs,
             scheduler=scheduler,
@@ -129,7 +152,8 @@ def evaluate(
     if as_json:
         _print_json(result)
     else:
-        _print_tables(result, each)
+        _print_grades(result, each, HEALTHY_HEADER if add_faults else HEADER)
+        _print_smallest(result.smallest)
 
 
 def _combinations(
@@ -150,18 +174,46 @@ def _print_json(result: Evaluation) -> None:
         for run in result.runs
     ]
     totals = {name: grade.as_dict() for name, grade in result.totals.items()}
-    click.echo(json.dumps({"totals": totals, "runs": runs}, indent=1))
+    smallest = [found._asdict() for found in result.smallest]
+    click.echo(json.dumps({"totals": totals, "runs": runs, "smallest": smallest}, indent=1))
 
 
-def _print_tables(result: Evaluation, each: bool) -> None:
+def _print_grades(result: Evaluation, each: bool, header: Sequence[str]) -> None:
+    def row(name: str, grade: Grade) -> list[str]:
+        cells = dict(zip(HEADER, [name, *_cells(grade)], strict=True))
+        return [cells[column] for column in header]
+
     if each:
-        rows = ([run.recording, run.detector, *_cells(run.grade)] for run in result.runs)
-        print_table(["file", *HEADER], rows)
+        rows = ([run.recording, *row(run.detector, run.grade)] for run in result.runs)
+        print_table(["file", *header], rows)
         click.echo()
     totals = result.totals
-    print_table(HEADER, ([name, *_cells(grade)] for name, grade in totals.items()))
+    print_table(header, (row(name, grade) for name, grade in totals.items()))
     running = max(grade.running_seconds for grade in totals.values())
     click.echo(f"\nJudged {spell_duration(running)} of running time.")
+    for name, grade in totals.items():
+        if grade.caught and grade.p_value > SIGNIFICANT and name != "always alarm":
+            click.echo(
+                f"The catches of {printable(name)} may be luck: shifted in time, "
+                f"its alarms catch as many in {grade.p_value:.0%} of the shifts."
+            )
+
+
+def _print_smallest(smallest: Sequence[Smallest]) -> None:
+    def row(found: Smallest) -> list[str]:
+        sizes = (found.step_up, found.step_down, found.drift_up, found.drift_down)
+        absent = "not caught" if found.tried else "alarms anyway"
+        return [found.signal, found.unit, *(absent if s is None else f"{s:g}" for s in sizes)]
+
+    for (file, detector), group in groupby(smallest, lambda s: (s.file, s.detector)):
+        signals = list(group)
+        step, drift = map(spell_duration, (signals[0].step_seconds, signals[0].drift_seconds))
+        click.echo(
+            f"\nThe smallest faults that {printable(detector)} catches in {printable(file)}: "
+            f"steps that last {step}, and drifts over {drift}."
+        )
+        header = ["signal", "unit", "step up", "step down", "drift up", "drift down"]
+        print_table(header, map(row, signals))
 
 
 def _cells(grade: Grade) -> list[str]:
@@ -171,9 +223,11 @@ def _cells(grade: Grade) -> list[str]:
     delay = grade.median_delay
     return [
         f"{grade.caught}/{grade.faults}",
+        f"{grade.caught_by_chance:.1f}",
         "-" if delay is None else spell_duration(abs(delay)) + " early" * (delay < 0),
         str(grade.false_episodes),
         shown(grade.false_per_month, ".1f"),
+        shown(grade.alarm_rate, ".1%"),
         shown(grade.found_rate, ".1%"),
         shown(grade.false_rate, ".1%"),
         shown(grade.f1, ".2f"),

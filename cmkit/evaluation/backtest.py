@@ -1,8 +1,8 @@
 """Runs detectors over recordings on the live code path, and grades each."""
 
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -17,12 +17,14 @@ from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.evaluation import baselines
-from cmkit.evaluation.grading import Conduct, Exam, Grade
-from cmkit.evaluation.truth import Fault, labelled_spans, spans
+from cmkit.evaluation.added_faults import AddedFaults, Smallest, smallest_caught
+from cmkit.evaluation.grading import Grade, Grader
+from cmkit.evaluation.outcome import play
+from cmkit.evaluation.truth import Fault, KnownFault, known_faults, labelled_faults
 from cmkit.files import ReadOptions, Table
 from cmkit.settings.asset import Settings
 from cmkit.settings.validation import validate
-from cmkit.times import SECOND, parse_duration
+from cmkit.times import SECOND, parse_duration, to_datetime
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +36,8 @@ class Recording:
 
     data: "str | PathLike[str] | pd.DataFrame"
     faults: str | Sequence[Fault] = ()
-    """The name of a label column, which no detector sees, or each fault's first and last time."""
+    """The name of a label column, which no detector sees, or each fault's first and last time
+    and, optionally, the signals that show it."""
     learn: Learn = DEFAULT_LEARN
     """The healthy start, as in `scan`. A trained model judges that part too."""
     name: str = ""
@@ -54,6 +57,8 @@ class Evaluation:
     runs: list[Run] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What a user should know: rows that were lost, and faults that were not graded."""
+    smallest: list[Smallest] = field(default_factory=list)
+    """With `add_faults`: for each recording, detector and signal, the smallest that is caught."""
 
     @property
     def totals(self) -> dict[str, Grade]:
@@ -69,6 +74,7 @@ def evaluate(
     detectors: Mapping[str, Mapping[str, Any]] | None = None,
     *,
     early: str | None = None,
+    add_faults: AddedFaults | None = None,
     reading: ReadOptions | None = None,
     jobs: int = 1,
     scheduler: str | None = None,
@@ -78,8 +84,10 @@ def evaluate(
 
     `detectors` maps a name to an asset's keys in a config, such as `{"detector": "pca"}`. With the
     key `model`, a path or a `Model`, nothing is learned. `early`, such as "2h", is how long before
-    a fault an alarm counts as a warning of it.
+    a fault an alarm counts as a warning of it. `add_faults` is for healthy recordings.
     """
+    if add_faults and any(len(recording.faults) for recording in recordings):
+        raise CmkitError("faults can be added only to healthy recordings")
     try:
         margin = round(min(parse_duration(early), 3e9) * SECOND) if early else 0
     except ValueError as error:
@@ -87,17 +95,21 @@ def evaluate(
     entrants = [_entrant(name, dict(keys)) for name, keys in (detectors or {"default": {}}).items()]
     if (jobs > 1 or scheduler) and any(isinstance(e.model, Model) for e in entrants):
         raise CmkitError("other processes need a model as a file: save it, and give its path")
+    options = reading or ReadOptions()
     trials = [
-        _Trial(_portable(recording, number), entrant, reading or ReadOptions(), margin, place == 0)
+        _Trial(_portable(recording, number), entrant, options, margin, place == 0, add_faults)
         for number, recording in enumerate(recordings, 1)
         for place, entrant in enumerate(entrants)
     ]
-    runs, notes = [], []
+    if len(trials) == 1 and not scheduler:
+        return trials[0].run(progress)
+    runs, notes, smallest = [], [], []
     for done, part in enumerate(run_jobs(_Trial.run, trials, jobs, scheduler), 1):
         runs += part.runs
         notes += part.notes
+        smallest += part.smallest
         progress(done / len(trials))
-    return Evaluation(runs, list(dict.fromkeys(notes)))
+    return Evaluation(runs, list(dict.fromkeys(notes)), smallest)
 
 
 class _Entrant(NamedTuple):
@@ -133,52 +145,70 @@ class _Trial:
     reading: ReadOptions
     early: int
     with_baselines: bool
+    add_faults: AddedFaults | None
 
-    def run(self) -> Evaluation:
-        name, faults = self.recording.name, self.recording.faults
-        place = self.recording.data if isinstance(self.recording.data, Path) else name
-        with blamed_on(place):
-            if isinstance(faults, str):
-                seen = tuple(column for column in self.reading.ignore if column != faults)
-                known = labelled_spans(self._open(seen), faults)
-                table = self._open((*seen, faults))
-            else:
-                table = self._open(self.reading.ignore)
-                known = spans(faults, table.zone)
-            replay = self._replay(table)
+    def run(self, progress: Progress = no_progress) -> Evaluation:
+        name, data = self.recording.name, self.recording.data
+        with blamed_on(data if isinstance(data, Path) else name):
+            table, known = self._read()
+            replay = self._replay(table, self.recording.learn)
+            outcome = play(replay)
 
-        def row_times() -> Iterator[Times]:
-            return (block.times for block in table.blocks(table.signals[:1]))
+            def row_times() -> Iterator[Times]:
+                return (block.times for block in table.blocks(table.signals[:1]))
 
-        edges = [int(time) for times in row_times() for time in (*times[:1], *times[-1:])]
-        after_learning = (
-            now for (_, was), (now, _) in pairwise(replay.states) if was == "learning"
-        )
-        start = max(after_learning, default=edges[0])
-        exam = Exam(known, start, max(edges), replay.runner.spec.period, self.early)
-        conduct = Conduct(replay.states, baselines.episode_spans(replay.episodes))
-        grade = exam.grade(conduct, row_times())
-        runs = [Run(name, self.entrant.name, grade, replay.episodes)]
-        if self.with_baselines:
-            trivial = baselines.baselines(replay, start).items()
-            runs += [Run(name, kind, exam.grade(done, row_times())) for kind, done in trivial]
+            edges = [int(time) for times in row_times() for time in (*times[:1], *times[-1:])]
+            after_learning = (
+                now for (_, was), (now, _) in pairwise(outcome.states) if was == "learning"
+            )
+            start = max(after_learning, default=edges[0])
+            grader = Grader(known, start, max(edges), replay.runner.spec.period, self.early)
+            grade = grader.grade(outcome, row_times())
+            runs = [Run(name, self.entrant.name, grade, replay.episodes)]
+            if self.with_baselines:
+                trivial = baselines.baselines(replay, start).items()
+                runs += [Run(name, kind, grader.grade(done, row_times())) for kind, done in trivial]
+            smallest = []
+            if self.add_faults:
+                learning = partial(self._replay, learn=to_datetime(start))
+                clock, detector = grader.running_time(outcome), self.entrant.name
+                smallest = smallest_caught(
+                    self.add_faults, replay, detector, learning, clock, progress
+                )
+        notes = [*replay.notes, *self._doubts(grader, grade, edges[0])]
+        return Evaluation(runs, [f"{name}: {note}" for note in notes], smallest)
 
-        notes = replay.notes
-        if learned := sum(
-            max(first, edges[0]) < start and last >= edges[0] for first, last in known
-        ):
-            notes.append(f"{learned} of its faults began in the part that was learned as healthy")
+    def _doubts(self, grader: Grader, grade: Grade, first_row: int) -> Iterator[str]:
+        known, start = grader.known, grader.start
+        if learned := sum(max(f.first, first_row) < start and f.last >= first_row for f in known):
+            yield f"{learned} of its faults began in the part that was learned as healthy"
         if ungraded := len(known) - grade.faults:
-            notes.append(f"{ungraded} of its faults lie outside the judged time and are not graded")
-        return Evaluation(runs, [f"{name}: {note}" for note in notes])
+            yield f"{ungraded} of its faults lie outside the judged time and are not graded"
+        if not self.early and (moments := sum(f.first == f.last for f in grader.faults)):
+            yield f"{moments} of its faults last one moment, so catching them takes --early"
+        if grade.already_in_alarm:
+            yield (
+                f"{grade.already_in_alarm} of its faults came while {self.entrant.name} was "
+                "already in alarm, which is no catch; --early says how long before one counts"
+            )
+
+    def _read(self) -> tuple[Table, list[KnownFault]]:
+        faults = self.recording.faults
+        if isinstance(faults, str):
+            seen = tuple(column for column in self.reading.ignore if column != faults)
+            known = labelled_faults(self._open(seen), faults)
+            return self._open((*seen, faults)), known
+        table = self._open(self.reading.ignore)
+        signals = [*table.signals, *table.empty, *self.entrant.settings.signals]
+        return table, known_faults(faults, table.zone, signals)
 
     def _open(self, ignore: tuple[str, ...]) -> Table:
         return table_of(self.recording.data, self.reading.model_copy(update={"ignore": ignore}))
 
-    def _replay(self, table: Table) -> Replay:
+    def _replay(self, table: Table, learn: Learn) -> Replay:
         name, (_, settings, model) = self.recording.name, self.entrant
         if model is None:
-            replay = Replay.scanning(name, table, self.recording.learn, settings)
+            replay = Replay.scanning(name, table, learn, settings)
         else:
             model = model_of(model)
             if self.recording.faults in model.signals:
@@ -187,5 +217,4 @@ class _Trial:
                     "train it again with --ignore"
                 )
             replay = Replay.scoring(name, table, model, settings)
-        deque(replay, 0)
         return replay

@@ -24,10 +24,11 @@ class ListedEvent(NamedTuple):
     start: datetime
     end: datetime
     file: str
+    signals: str
 
 
 def read_event_list(path: Path) -> list[ListedEvent]:
-    """From the columns `start`, and optionally `end` and `file`."""
+    """From the columns `start`, and optionally `end`, `file` and `signals`."""
     with blamed_on(path):
         if path.stat().st_size > MOST_BYTES:
             raise CmkitError(f"a list of events may have at most {MOST_BYTES // 10**6} MB")
@@ -40,7 +41,10 @@ def read_event_list(path: Path) -> list[ListedEvent]:
         lines = [row.line + 1 for row in rows]
         times = list(_times(starts + ends, lines * 2)) if rows else []
     files = [record.get("file", "") for record in records]
-    return list(map(ListedEvent, lines, times, times[len(rows) :], files))
+    signals = [record.get("signals") or record.get("signal", "") for record in records]
+    if names[-1] in ("signal", "signals"):  # typed by hand, a list of them spills into more cells
+        signals = [",".join(filter(None, row.cells[len(names) - 1 :])) for row in rows]
+    return list(map(ListedEvent, lines, times, times[len(rows) :], files, signals))
 
 
 def _table(lines: Sequence[str]) -> tuple[list[str], list[Row]]:

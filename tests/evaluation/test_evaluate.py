@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import cmkit as api
 from cmkit.cli import cli
-from cmkit.evaluation import Recording, evaluate
+from cmkit.evaluation import AddedFaults, Recording, evaluate
 from support.cluster import dask_cluster
 from support.common import cmkit
 
@@ -74,7 +74,7 @@ def test_the_baselines():
     found = totals("run1.csv run2.csv --label fault")
     assert list(found) == ["default", "3-sigma limits", "always alarm", "never alarm"]
     always, never, limits = found["always alarm"], found["never alarm"], found["3-sigma limits"]
-    assert (always["caught"], always["found_rate"], always["false_rate"]) == (2, 1, 1)
+    assert (always["caught"], always["found_rate"], always["alarm_rate"]) == (0, 1, 1)
     assert (never["caught"], never["found_rate"], never["false_episodes"]) == (0, 0, 0)
     assert (limits["caught"], limits["false_episodes"], limits["median_delay"]) == (2, 0, 2)
 
@@ -93,10 +93,12 @@ def test_labels_events_and_nab_agree():
     Path("nab/labels/combined_windows.json").write_text(json.dumps({"rig/a.csv": [FAULT]}))
     Path("nab/data/rig").mkdir(parents=True)
     recording(0).drop(columns="fault").to_csv("nab/data/rig/a.csv")
-    by_label = totals("run1.csv --label fault")
-    assert totals("nab/data/rig/a.csv --nab nab") == by_label
-    assert totals("nab/data/rig/a.csv --events repairs.csv") == by_label
-    assert totals("nab/data/rig/a.csv --events repairs.csv --timezone Asia/Tokyo") == by_label
+    listed = totals("nab/data/rig/a.csv --events repairs.csv")
+    assert totals("nab/data/rig/a.csv --nab nab") == listed
+    assert totals("nab/data/rig/a.csv --events repairs.csv --timezone Asia/Tokyo") == listed
+    for name, grade in totals("run1.csv --label fault").items():
+        # A label holds until the next row, which chance sees.
+        assert grade == {key: pytest.approx(v, abs=0.001) for key, v in listed[name].items()}
 
 
 def test_events_go_to_their_file_and_the_rest_is_mentioned():
@@ -108,6 +110,61 @@ def test_events_go_to_their_file_and_the_rest_is_mentioned():
     assert runs[0]["false_episodes"] == len(runs[0]["episodes"]) > 0
     for words in ("'run9.csv'", "learned as healthy", "not graded"):
         assert words in done.stderr
+
+
+def test_an_event_is_caught_only_by_its_own_signals():
+    for signal, caught in (("flow", 1), ("current", 0)):
+        Path("log.csv").write_text(f"start,end,signals\n{','.join(FAULT)},{signal}")
+        found = totals("pump.csv --events log.csv")
+        for name in ("default", "3-sigma limits"):
+            assert (found[name]["caught"], found[name]["false_episodes"]) == (caught, 1 - caught)
+
+
+def test_catches_that_chance_matches_are_called_so():
+    assert "default may be luck" in run("evaluate run1.csv --label fault").stdout
+    assert "may be luck" not in run("evaluate run1.csv run2.csv --label fault").stdout
+
+
+def test_rows_without_a_verdict_are_blind_under_an_open_alarm_too():
+    frame = recording(0)
+    frame.loc[frame.index[1500:], ["flow", "fault"]] += [5, 1]
+    frame = frame[(np.arange(2000) < 1600) | (np.arange(2000) % 100 < 40)]
+    settings = {"detector": "pca", "window": 30, "stride": 1}
+    grade = evaluate([Recording(frame, "fault", 600)], {"pca": settings}).totals["pca"]
+    judged = len(api.scan(frame.drop(columns="fault"), 600, **settings).scores)
+    assert grade.blind_rows == len(frame) - 600 - judged >= 3 * 29
+    assert grade.found_rows <= grade.faulty_rows - 3 * 29
+
+
+def test_the_smallest_added_faults_follow_each_signals_noise():
+    noise = np.random.default_rng(0).normal(size=(3000, 3)) * [1, 100, 1]
+    times = pd.date_range("2024-03-01", periods=3000, freq="s")
+    frame = pd.DataFrame(noise, times, ["quiet", "noisy", "load"])
+    entrants = {"usual": {"context": ["load"]}, "dull": {"context": ["load"], "sensitivity": 0.1}}
+    found = evaluate([Recording(frame)], entrants, add_faults=AddedFaults("1min", "5min")).smallest
+    quiet, noisy, dull, _ = found
+    assert (quiet.signal, noisy.signal, quiet.step_seconds) == ("quiet", "noisy", 60)
+    for name in ("step_up", "step_down", "drift_up", "drift_down"):
+        assert 0.3 <= getattr(quiet, name) <= 7
+        assert 30 <= getattr(noisy, name) <= 700
+        assert getattr(dull, name) > getattr(quiet, name)
+
+
+def test_an_added_fault_is_as_large_as_it_is_said_to_be():
+    """With a plain limit, and a model that is all but deaf."""
+    times = pd.date_range("2024-03-01", periods=3000, freq="s")
+    frame = pd.DataFrame({"flow": np.random.default_rng(0).uniform(size=3000)}, times)
+    entrant = {"sensitivity": 0.01, "signals": {"flow": {"high": 1.9}}}
+    [found] = evaluate([Recording(frame)], {"limit": entrant}, add_faults=AddedFaults()).smallest
+    assert (found.step_up, found.drift_up) == (1.5, 1.5)
+    assert found.step_down is None or found.step_down > 2
+
+
+def test_a_fault_that_was_there_anyway_is_no_catch():
+    frame = recording(0).drop(columns="fault")
+    frame.loc[frame.index[650:], "flow"] += 20
+    frame.to_csv("worn.csv")
+    assert re.search(r"\nflow +alarms anyway", run("evaluate worn.csv --add-faults").stdout)
 
 
 def test_stops_and_gaps_are_not_running_time():
@@ -130,6 +187,11 @@ def test_a_trained_model_judges_whole_files():
     ("line", "events", "words"),
     [
         ("run1.csv", "", "one of --label, --events or --nab"),
+        ("run1.csv --label fault --add-faults", "", "for healthy files, give --add-faults"),
+        ("run1.csv --label fault --step-for 1h", "", "need --add-faults"),
+        ("pump.csv --add-faults --step-for 0s", "", "no time at all"),
+        ("pump.csv --add-faults --drift-over 1h", "", "needs 4h of running time"),
+        ("pump.csv --events log.csv", "start,signals\n2024-03-01,flw", "did you mean 'flow'"),
         ("run1.csv --label falt", "", "did you mean 'fault'"),
         ("absent.csv --label fault", "", "absent.csv"),
         ("run1.csv --label fault --detector pcaa", "", "did you mean 'pca'"),

@@ -26,10 +26,22 @@ def read(folder, content):
     ids=range(5),
 )
 def test_a_list_reads_the_same_however_it_was_saved(content, tmp_path):
-    assert [tuple(map(str, event[1:])) for event in read(tmp_path, content)] == [
+    assert [tuple(map(str, event[1:4])) for event in read(tmp_path, content)] == [
         ("2026-03-05 01:30:00", "2026-03-13 14:00:00", "Süd.csv"),
         ("2026-04-01 09:00:00", "2026-04-01 09:00:00", ""),
     ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'start,Signals,note\n2026-03-05,"oil,gear",leak',
+        "start;signal\n2026-03-05;oil,gear",
+        "start,signals\n2026-03-05,oil,gear,,",
+    ],
+)
+def test_an_event_may_list_signals(content, tmp_path):
+    assert [event.signals for event in read(tmp_path, content)] == ["oil,gear"]
 
 
 def test_a_zone_is_kept_and_a_list_may_be_empty(tmp_path):
