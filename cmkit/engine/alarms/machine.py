@@ -182,7 +182,7 @@ class Alarm(Checkpointable):
                 peak = first + int(scores.argmax())
                 facts |= {"peak_score": float(scored.score[peak]), "limit": scorer.model.limit}
                 if scored.score[peak] > scorer.model.limit:
-                    others = scorer.explain(scored, peak)
+                    others = scorer.explain(scored, peak, np.ones(len(self.spec.signals), bool))
         by_signal: dict[str, Evidence] = {}
         for evidence in (*limits, *others):
             by_signal.setdefault(evidence.signal, evidence)

@@ -117,8 +117,8 @@ class WindowScorer(Checkpointable):
         """(n, Q) in the user's units -> (n, q) as the model sees it."""
         return self.model.standardise(series if self._models_all else series[:, self.modelled])
 
-    def explain(self, scored: ScoredWindows, index: int) -> tuple[Evidence, ...]:
-        """The signals most to blame in one window, actual against expected."""
+    def explain(self, scored: ScoredWindows, index: int, among: Flags) -> tuple[Evidence, ...]:
+        """Of the signals `among` (Q,), those most to blame in a window: actual against expected."""
         stop = scored.offset + scored.ends[index] + 1
         rows = self.model.shape.window if scored.expected is None else 1
         actual = scored.series[stop - rows : stop]
@@ -132,8 +132,9 @@ class WindowScorer(Checkpointable):
             expected[:, self.modelled] = self.model.in_units(
                 scorer.expect(self.standardised(actual))
             )
-        shares = scored.blame[index] / (scored.blame[index].sum() or 1.0)
-        order = np.argsort(-(shares + self._alarming), kind="stable")[:5].tolist()
+        blame = np.where(among, scored.blame[index], 0.0)
+        shares = blame / (blame.sum() or 1.0)
+        order = np.argsort(-(shares + among + self._alarming), kind="stable")[:5].tolist()
         chief = [order[0], *(column for column in order[1:] if shares[column] >= 0.05)]
         return tuple(self._evidence(j, actual[:, j], expected[:, j], shares[j]) for j in chief)
 
@@ -216,5 +217,7 @@ class WindowScorer(Checkpointable):
             broken |= checked.tripped[ends]
         broken &= self._alarming
         least = BROKEN_RULE * self.model.limit
-        decides = broken.any(axis=1) & ~(score > least)
-        score[decides], blame[decides] = least, broken[decides]
+        # The blame becomes each signal's own score, so that neither kind of fault hides the other.
+        hit = broken.any(axis=1)
+        own = score[hit, None] * blame[hit] / blame[hit].max(axis=1, keepdims=True).clip(1e-300)
+        score[hit], blame[hit] = np.fmax(score[hit], least), np.fmax(own, least * broken[hit])
