@@ -1,6 +1,7 @@
 import json
 import time
 from datetime import UTC, datetime
+from math import isfinite
 
 import pytest
 from hypothesis import given
@@ -79,6 +80,24 @@ SHAPES = {
         "t/V",
         WHOLE,
     ),
+    "pubsub raw": (
+        {"Messages": [{"Timestamp": "2026-03-05T06:00:00Z", "Payload": {"V": 2.41}}]},
+        {"preset": "opcua"},
+        "t/V",
+        WHOLE,
+    ),
+    "pubsub variant, by writer": (
+        [{"DataSetWriterId": 7, "Timestamp": TIME, "Payload": {"V": {"Type": 11, "Body": 2.41}}}],
+        {"preset": "opcua", "name": ["DataSetWriterId", "*"]},
+        "t/7/V",
+        TIME,
+    ),
+    "pubsub without headers": (
+        {"V": {"UaType": 11, "Value": 2.41, "SourceTimestamp": "2026-03-05T06:00:00Z"}},
+        {"preset": "opcua"},
+        "t/V",
+        WHOLE,
+    ),
 }
 
 
@@ -123,6 +142,65 @@ def test_a_bad_field_costs_only_itself():
     assert counts == {"not a number": 3}
 
 
+@pytest.mark.parametrize("word", ["nan", "-nan", "-nan(ind)", "inf", "-inf", "1.#QNAN", "ovf"])
+def test_a_word_that_is_no_json_costs_only_its_field(word):
+    message = f'{{"temp":{word},"n \\" nan":+.5,"run":True,"vib":2.41}}\0'.encode()
+    found, _ = decode([message], ["t/temp", 't/n " nan', "t/run", "t/vib"])
+    assert [value for *_, value in found if isfinite(value)] == [0.5, 1, 2.41]
+
+
+@pytest.mark.parametrize("on_change", [True, False])
+def test_words_for_on_and_off_are_bits_except_from_an_analog_tag(on_change):
+    words = [b'"true"', b"True", b"ON", b"1", b"FALSE", b'"off"']
+    found, _ = decode([*words, b"2.5", b"OFF"], ["t"], on_change=on_change)
+    assert [value for *_, value in found] == [1, 1, 1, 1, 0, 0, 2.5]
+
+
+def test_two_integers_are_no_waveform_and_are_joined_only_if_asked():
+    pairs = [{"a": pair} for pair in ([0, 123456], [1, 2], [2**32 - 1, 2**32 - 87], [-1, -87])]
+    found, _ = decode(pairs, ["t/a"], int64_pairs=True)
+    assert [value for *_, value in found] == [123456, 2**32 + 2, -87, -87]
+    assert decode(pairs, ["t/a"])[0] == []
+    context = SourceContext(tags={"t": 1.0})
+    Payloads(Mapping(), context).add("t", b"[0,123456]")
+    assert "int64_pairs" in context.problems["t"]
+
+
+@pytest.mark.parametrize(("every", "named"), [(1, ["t/a"]), (3, []), (60, [])])
+def test_arrays_that_come_too_fast_to_be_a_waveform_are_named(every, named):
+    context = SourceContext(tags={"t/a": 1.0})
+    payloads = Payloads(Mapping(), context)
+    for i in range(5):
+        payloads.add("t", b'{"timestamp": %d, "a": [0.1, 0.2, 9.8]}' % (1772690400 + i * every))
+    assert list(context.problems) == named
+
+
+def test_both_of_siemens_good_qualities_pass():
+    items = [{"id": "a", "val": qc, "qc": qc, "ts": 1772690400 + qc} for qc in range(4)]
+    assert [v for *_, v in decode([{"vals": items}], ["t/a"], preset="siemens")[0]] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("status", "good"),
+    [
+        (0x40900000, False),
+        ({"Code": 0x40900000, "Symbol": "UncertainLastUsableValue"}, False),
+        ({"Symbol": "BadSensorFailure"}, False),
+        ({"Code": 0x00300000, "Symbol": "GoodClamped"}, True),
+        ({}, True),
+    ],
+)
+def test_a_pubsub_status_counts_on_a_field_and_on_its_data_set(status, good):
+    data_sets = [
+        {"Payload": {"a": {"Value": 1, "Status": status}}},
+        {"Payload": {"b": {"Value": 1, "StatusCode": status}}},
+        {"Status": status, "Payload": {"c": 1}},
+        {"MessageType": "ua-keepalive"},
+    ]
+    found, _ = decode([{"Messages": data_sets}], preset="opcua")
+    assert [tag for tag, *_ in found] == ["t/a", "t/b", "t/c"] * good
+
+
 @pytest.mark.parametrize("on_change", [True, False])
 def test_kepware_items_match_by_id_and_bad_quality_is_left_out(on_change):
     items = [
@@ -137,9 +215,10 @@ def test_kepware_items_match_by_id_and_bad_quality_is_left_out(on_change):
     assert counts == {"bad quality": 1, "unreadable": 1}
 
 
-def test_pubsub_fields_keep_their_own_time_and_status():
+@pytest.mark.parametrize("key", ["Status", "StatusCode"])
+def test_pubsub_fields_keep_their_own_time_and_status(key):
     field = {"Value": 2.41, "SourceTimestamp": "2026-03-05T06:00:00Z"}
-    fields = {"a": field, "b": field | {"StatusCode": 0x808C0000}}
+    fields = {"a": field, "b": field | {key: 0x808C0000}}
     messages = [{"Messages": [{"Payload": fields}]}, {"Messages": [{"DataSetWriterId": 1}]}]
     mapping = {"records": "Messages/Payload/*", "name": "*", "value": "Value", "on_change": True}
     mapping |= {"time": "SourceTimestamp", "quality": "StatusCode", "good": [0]}
@@ -177,15 +256,19 @@ def test_a_message_with_too_many_records_is_refused():
     assert decode([[{"a": 1}] * 100_001], ["t/a"]) == ([], {"unreadable": 1})
 
 
-KEYS = st.sampled_from(["timestamp", "values", "metrics", "id", "v", "q", "t", "a", "fields"])
+KEYS = st.sampled_from(
+    ["timestamp", "values", "metrics", "id", "v", "q", "t", "a", "Payload", "Status", "fields"]
+)
 STAMPS = st.sampled_from(["0001-01-01T00:00+01:00", "9999-12-31T23:59", "1e999", "a"])
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | STAMPS
 JSON = st.recursive(LEAVES, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner))
 
 
-@given(st.lists(JSON), st.sampled_from([None, "kepware", "telegraf"]), st.booleans())
+@given(st.lists(JSON), st.sampled_from([None, "kepware", "telegraf", "opcua"]), st.booleans())
 def test_any_json_is_read_or_refused_and_the_next_message_is_unharmed(messages, preset, wanted):
-    context = SourceContext(tags={"t": 1.0, "t/a": 1.0, "t/a/v": 1.0, "z": 1.0} if wanted else {})
+    context = SourceContext(
+        tags={"t": 1.0, "t/a": 1.0, "t/a/v": 1.0, "z": 1.0, "z/v": 1.0} if wanted else {}
+    )
     payloads = Payloads(Mapping(preset=preset), context)
     for message in messages:
         try:
@@ -193,4 +276,5 @@ def test_any_json_is_read_or_refused_and_the_next_message_is_unharmed(messages, 
         except ValueError:
             context.count("unreadable")
     payloads.add("z", b'{"v": 4, "fields": 4}' if preset else b"4")
-    assert [block.values.tolist() for block in payloads.flush() if block.tags == ("z",)] == [[[4]]]
+    last = [b.values for b in payloads.flush() if b.tags[0].startswith("z")]
+    assert 4 in last[0]

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from cmkit import CmkitError
 from cmkit_plugins.mqtt import link, source
+from cmkit_plugins.mqtt.flow import FlowControl
 from support.common import program
 from support.live import Host, make_certificate
 from support.mosquitto import Mosquitto
@@ -55,7 +56,7 @@ def test_a_topic_that_left_the_config_leaves_the_session(broker, tmp_path, proto
         broker.publish([("office/printer", b"1"), *rows([1])])
         mine.confirming = False
         mine.read_until(lambda: mine.values(TAG))
-        assert mine.source._unconfirmed == 1
+        assert mine.source._flow._unacknowledged == 1
 
 
 def test_a_receipt_from_an_earlier_connection_acknowledges_nothing(broker, tmp_path):
@@ -69,14 +70,56 @@ def test_a_receipt_from_an_earlier_connection_acknowledges_nothing(broker, tmp_p
         mine.read_until(lambda: mine.values(TAG)[1:] == [1])
 
 
-def test_a_nearly_used_window_makes_the_receipt_urgent(broker):
-    with host(broker, protocol="3.1.1") as mine:
+@pytest.mark.parametrize("window", [1, 7, 32])
+def test_a_broker_that_pauses_gets_its_acknowledgements_whatever_its_window(tmp_path, window):
+    limit = f"max_inflight_messages {window}"
+    with Mosquitto(tmp_path, limit) as broker, host(broker, protocol="3.1.1") as mine:
+        mine.confirming = False
+        broker.publish(rows(range(100)))
+        while len(mine.values(TAG)) < 100:
+            mine.read_until(lambda: any(receipt.urgent for receipt in mine.receipts))
+            while mine.receipts:
+                mine.receipts.pop(0).confirm()
+    assert mine.values(TAG) == list(range(100))
+
+
+@both_versions
+def test_a_pause_makes_a_receipt_urgent_though_no_known_window_is_full(broker, protocol):
+    with host(broker, protocol=protocol) as mine:
         mine.confirming = False
         broker.publish(rows([0]))
-        mine.read_until(lambda: mine.receipts)
-        broker.publish(rows(range(1, 50)))
-        mine.read_until(lambda: len(mine.values(TAG)) >= 20)
-    assert (mine.receipts[0].urgent, mine.receipts[-1].urgent) == (False, True)
+        mine.read_until(lambda: any(receipt.urgent for receipt in mine.receipts))
+
+
+def test_the_window_is_learned_from_a_pause_and_forgotten_when_it_is_exceeded_or_old():
+    flow = FlowControl(limit=20_000, guess=20, now=0)
+    flow.received(32, now=0)
+    assert not flow.half_full and not flow.paused(0.01)
+    assert flow.paused(0.1) and not flow.paused(0.2)
+    for count, now, hurry in (16, 1, True), (33, 2, False):
+        flow.acknowledged(flow._unacknowledged, now)
+        assert not flow.paused(now + 0.5)
+        flow.received(count, now)
+        assert flow.half_full == hurry
+    assert flow.paused(3) and flow.full
+    flow.acknowledged(33, now=3)
+    flow.received(33, now=60)
+    assert not flow.half_full
+
+
+@both_versions
+def test_a_grant_of_qos_0_is_reported(tmp_path, protocol):
+    with Mosquitto(tmp_path, "max_qos 0") as broker:
+        with host(broker, protocol=protocol) as mine:
+            assert "only QoS 0" in mine.context.problems["subscription plant/+"]
+        with host(broker, protocol=protocol, probing=True) as check:
+            assert not check.context.problems
+
+
+def test_a_brokers_shorter_keepalive_is_followed(tmp_path, monkeypatch):
+    monkeypatch.setattr(link, "KEEPALIVE", 60)
+    with Mosquitto(tmp_path, "max_keepalive 10") as broker, host(broker) as mine:
+        assert mine.source._link.client.keepalive == 10
 
 
 @both_versions

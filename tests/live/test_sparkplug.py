@@ -1,7 +1,9 @@
+import gzip
 import json
 import struct
 import subprocess
 import time
+import zlib
 
 import pytest
 from hypothesis import given
@@ -83,6 +85,64 @@ def test_a_lost_message_ends_the_holding():
     seen, context = play(births() + data(range(10)) + data(range(11, 20)))
     assert (max(seen[VIB]), max(seen[RUN])) == (19, 6)
     assert context.counts == {"sequence gap": 1}
+
+
+@pytest.mark.parametrize("first", [1, 2, 5])
+def test_a_swapped_pair_is_put_back_in_order(first):
+    messages = births() + data(range(10))
+    expected, _ = play(messages)
+    messages[first], messages[first + 1] = messages[first + 1], messages[first]
+    seen, context = play(messages)
+    assert (seen, context.counts, context.problems) == (expected, {}, {})
+
+
+def test_a_device_birth_may_overtake_its_nodes():
+    seen, context = play(births() + data([0]) + births()[::-1] + data(range(1, 9), first_seq=0))
+    assert (seen[VIB], context.counts) == (list(range(9)), {})
+
+
+def test_a_message_that_comes_after_the_timeout_is_one_gap_and_is_left_out():
+    seen, context = play(births() + data([0]) + data(range(2, 8)) + data([1]) + data(range(8, 20)))
+    assert (seen[VIB], context.counts) == ([0, *range(2, 20)], {"sequence gap": 1})
+
+
+def test_the_timeout_ends_the_wait_though_nothing_more_comes():
+    context = SourceContext(tags={VIB: 1.0})
+    session = sparkplug.Sparkplug(context, None, reorder_timeout=0.1)
+    for message in births() + data([0]) + data([2]):
+        session.add(*message)
+    wait_for(lambda: any(2 in block.values for block in session.flush()))
+    assert context.counts == {"sequence gap": 1}
+
+
+def compressed(body):
+    return encode([{"name": b"algorithm"}], uuid=b"SPBV1.0_COMPRESSED", body=body)
+
+
+@pytest.mark.parametrize("compress", [zlib.compress, gzip.compress])
+def test_compressed_payloads_are_read(compress):
+    messages = births() + data(range(10))
+    assert play([(t, compressed(compress(p))) for t, p in messages])[0] == play(messages)[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (zlib.compress(bytes(5 << 20)), "over 4 MiB"),
+        (zlib.compress(data([0])[0][1])[:-5], "cut short"),
+        (b"plain", "not a Sparkplug"),
+    ],
+    ids=["huge", "cut", "plain"],
+)
+def test_a_bad_compressed_body_is_refused(body, cause):
+    with pytest.raises(ValueError, match=cause):
+        play([("spBv1.0/g/NDATA/n", compressed(body))])
+
+
+@pytest.mark.parametrize("code", [192, 200, 203])
+def test_ignitions_good_qualities_pass(code):
+    quality = {"keys": [b"Quality"], "values": [{"int_value": code}]}
+    assert play(births() + data([0, 1], properties=quality))[0][VIB] == [0, 1]
 
 
 def test_historical_values_come_first_and_do_not_become_the_live_value():

@@ -96,6 +96,10 @@ class _Client(paho.Client):
         self.receive(Message(topic, payload, packet_id, flags & 1 > 0, flags & 8 > 0))
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
+    def shorten_keepalive(self, seconds: int) -> None:
+        """paho ignores a broker's demand for this, and would be disconnected when idle."""
+        self._keepalive = min(self._keepalive, seconds)
+
     def acknowledge(self, packet_ids: list[int]) -> None:
         """In one write, where `ack` takes one each."""
         packets = b"".join([b"\x40\x02" + packet_id.to_bytes(2) for packet_id in packet_ids])
@@ -108,6 +112,8 @@ class Link:
         self.config, self._expiry = config, session_expiry
         self.v5 = config.protocol == "5"
         self.session_present = False
+        self.granted: object = None
+        """The properties of an MQTT 5 broker's CONNACK."""
         self._answer: list[ReasonCode] | None = None
         self._farewell = ""
         self.client = _Client(
@@ -195,9 +201,15 @@ class Link:
         self._answer = codes
 
     def _on_connect(
-        self, client: object, data: object, flags: paho.ConnectFlags, code: ReasonCode, _: object
+        self,
+        client: object,
+        data: object,
+        flags: paho.ConnectFlags,
+        code: ReasonCode,
+        granted: object,
     ) -> None:
-        self.session_present = flags.session_present
+        self.session_present, self.granted = flags.session_present, granted
+        self.client.shorten_keepalive(getattr(granted, "ServerKeepAlive", 0) or KEEPALIVE)
         self._answered([code])
 
     def _on_disconnect(

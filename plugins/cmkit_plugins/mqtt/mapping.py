@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from cmkit import Options
 from cmkit.times import to_ns
+from cmkit_plugins.mqtt import pubsub
 
 PRESETS: dict[str, dict[str, Any]] = {
     "kepware": {
@@ -19,13 +20,20 @@ PRESETS: dict[str, dict[str, Any]] = {
         "quality": "q",
         "on_change": True,
     },
+    "opcua": {
+        "name": ["*"],
+        "value": "Value",
+        "time": ["Timestamp"],
+        "quality": "Good",
+        "on_change": True,
+    },
     "siemens": {
         "records": "vals",
         "name": ["id"],
         "value": "val",
         "time": ["ts"],
         "quality": "qc",
-        "good": [3],
+        "good": [2, 3],
         "on_change": True,
     },
     "telegraf": {"records": "metrics", "name": ["name", "tags"], "value": "fields"},
@@ -35,7 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 class Mapping(Options):
     """Paths are keys joined by "/"."""
 
-    preset: Literal["kepware", "siemens", "telegraf"] | None = None
+    preset: Literal["kepware", "opcua", "siemens", "telegraf"] | None = None
     """Fills in the other settings for a known sender."""
     records: str | None = None
     """The path to a list of records. Without it, the message is one record or a list of them."""
@@ -52,7 +60,9 @@ class Mapping(Options):
     good: tuple[bool | int | str, ...] = (True,)
     """The qualities that count as good."""
     states: dict[str, float] = {}
-    """Numbers for text values, such as { ON = 1, OFF = 0 }."""
+    """Numbers for text values, such as { RUN = 1, STOP = 0 }."""
+    int64_pairs: bool = False
+    """Read [high, low] as one 64-bit integer, as node-opcua and Node-RED write it."""
     on_change: bool = False
     """The sender leaves out unchanged values: repeat them while their topic keeps delivering."""
 
@@ -66,6 +76,8 @@ class Mapping(Options):
 
     def split(self, message: Any) -> list[Any]:
         """The message's records."""
+        if self.preset == "opcua":
+            return list(pubsub.fields(message))
         if self.records:
             found = list(_expand(message, self.records))
             return found or [message]
@@ -102,6 +114,8 @@ class Mapping(Options):
 
     def is_good(self, record: Any) -> bool:
         quality = find(record, self.quality) if self.quality else None
+        if quality is None and self.quality == "StatusCode":
+            quality = find(record, "Status")  # OPC UA's publishers spell it either way
         return quality is None or quality in self.good
 
     def _from_text(self, stamp: str, previous: int) -> int:

@@ -4,22 +4,22 @@ import time as clocks
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, compress
 from math import isfinite, nan
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from pydantic_core import from_json
 
 from cmkit import Block, Hold, SourceContext, Waveforms
 from cmkit.times import SECOND, to_ns
+from cmkit_plugins.mqtt.decoding import decode
 from cmkit_plugins.mqtt.mapping import Mapping, find
 
 # A gateway that is silent for longer may have been down: its values are not carried across.
 BRIDGE = 30
 MAX_TAG_LENGTH, MAX_RECORDS = 512, 100_000
+_BITS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # How long a timestamp tells what its asset's clock reads, and how far it may set that back.
 _MEMORY, _JITTER = 60 * SECOND, 5 * SECOND
 _YEAR_2000, _DAY = 946_684_800 * SECOND, 86_400 * SECOND
@@ -33,6 +33,8 @@ class _Rows:
         self.paths = [tag[len(prefix) + 1 :] for tag in tags]
         self.flat = all(path and "/" not in path for path in self.paths)
         self.times, self.values = array("q"), array("d")
+        self.numbers: list[float] = []
+        """The latest row that held nothing but numbers."""
         self.given = 0
         """The latest time that was given to a record without one."""
         self.arrived = self.ahead = 0
@@ -68,13 +70,17 @@ class Payloads:
         self._previous = clocks.time_ns()
         self._earliest = to_ns(context.since) - _MEMORY if context.since else _YEAR_2000
         self._any_dated = False
+        self._analog: set[str] = set()
+        """Tags that have been other than 0 or 1. From them, "off" is a status, not a zero."""
 
     def add(self, topic: str, payload: bytes, kept: bool = False) -> None:
         """kept: it waited at the broker. Raises ValueError if any of it cannot be read."""
         if self._rows and topic not in self._rows:
             return
         mapping, problem = self._mapping, None
-        message = self._decode(payload)
+        message = decode(payload)
+        if type(message) is str and self._float(message) is None:
+            raise ValueError("not a number, a known state or JSON")
         sent = mapping.time_of(message, self._previous)
         if mapping.on_change:
             self._heard.add(topic)
@@ -95,16 +101,6 @@ class Payloads:
             blocks += self._holds[topic].flush()
         self._blocks, self._filled, self._heard = [], [], set()
         return blocks
-
-    def _decode(self, payload: bytes) -> Any:
-        try:
-            # This decoder takes NaN and Infinity, and refuses nesting deeper than 200.
-            return from_json(payload.removeprefix(b"\xef\xbb\xbf"))
-        except ValueError as error:
-            text = payload.decode(errors="replace").strip("\0\t\n\r ")
-            with suppress(ValueError):  # "+2.4", ".5" and "007" are not JSON
-                return text if text in self._mapping.states else float(text)
-            raise ValueError(f"not a number, a known state or JSON ({error})") from None
 
     def _add_record(self, topic: str, record: Any, time: int | None, kept: bool) -> None:
         mapping, now = self._mapping, clocks.time_ns()
@@ -161,7 +157,9 @@ class Payloads:
     def _add_row(self, rows: _Rows, cells: list[Any], time: int) -> None:
         try:
             rows.values.fromlist(cells)  # adds all or nothing
+            rows.numbers = cells
         except (TypeError, OverflowError):
+            self._analog.update(compress(rows.tags, map(_is_analog, rows.numbers)))
             numbers = [self._number(*pair, time) for pair in zip(rows.tags, cells, strict=True)]
             if numbers.count(None) == len(numbers):
                 return
@@ -186,15 +184,32 @@ class Payloads:
 
     def _number(self, tag: str, cell: Any, time: int) -> float | None:
         """NaN for a value that is no number; None for no value, or a waveform, taken here."""
+        if type(cell) is list and len(cell) == 2 and type(cell[0]) is type(cell[1]) is int:
+            return self._pair(tag, *cell)
         if type(cell) is list:
             self._blocks += self._waveforms.blocks(tag, time, cell)
         if cell is None or type(cell) is list:
             return None
-        if (number := self._float(cell)) is None:
+        if (number := self._float(cell, words=tag not in self._analog)) is None:
             self._context.count("not a number")
-        return nan if number is None else number
+            return nan
+        if tag in self._context.tags and _is_analog(number):
+            self._analog.add(tag)
+        return number
 
-    def _float(self, cell: Any) -> float | None:
+    def _pair(self, tag: str, high: int, low: int) -> float:
+        """Two integers could also be two registers or axes, so their meaning is not guessed."""
+        if self._mapping.int64_pairs:
+            return float(((high + 2**31) % 2**32 - 2**31) * 2**32 + low % 2**32)
+        self._context.count("not a number")
+        if tag in self._context.tags:
+            problem = "is two integers: if they are one 64-bit number, set mapping.int64_pairs"
+            self._context.report(tag, problem)
+        return nan
+
+    def _float(self, cell: Any, words: bool = True) -> float | None:
+        if words and type(cell) is str and cell not in self._mapping.states:
+            cell = _BITS.get(cell.lower(), cell)
         try:
             return float(self._mapping.states.get(cell, cell))
         except (TypeError, ValueError, OverflowError):
@@ -204,6 +219,10 @@ class Payloads:
 def prefixes(tag: str) -> list[str]:
     """Any of these may be the tag's topic: where that ends, only a message shows."""
     return list(accumulate(tag.split("/"), "{}/{}".format))
+
+
+def _is_analog(number: float) -> bool:
+    return isfinite(number) and number not in (0, 1)
 
 
 def _is_null(content: Any, path: str) -> bool:

@@ -15,10 +15,11 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from pydantic import Field, field_validator
 
 from cmkit import Block, CmkitError, Options, Receipt, Seconds, Source, SourceContext
+from cmkit_plugins.mqtt.flow import FlowControl
 from cmkit_plugins.mqtt.link import MAX_PAYLOAD, BrokerConfig, Link, Message, new_client_id
 from cmkit_plugins.mqtt.mapping import Mapping
 from cmkit_plugins.mqtt.payloads import Payloads, prefixes
-from cmkit_plugins.mqtt.sparkplug import NAMESPACE, Sparkplug
+from cmkit_plugins.mqtt.sparkplug import NAMESPACE, REORDER_TIMEOUT, Sparkplug
 
 # One read ends after this many messages or bytes, or this long after its first message.
 BATCH, BATCH_BYTES, LINGER = 2000, 8 << 20, 0.02
@@ -27,6 +28,8 @@ SILENT_AFTER = 60
 FLAPPING = 120
 # How many seconds the cause of an unreadable message stays in the status.
 COMPLAINT = 600
+# The first guess of the window of a broker that names none: Mosquitto's and VerneMQ's default.
+USUAL_WINDOW = 20
 
 _LEVEL = r"(\+|[^/+#\x00]*)"
 
@@ -40,10 +43,12 @@ class MqttConfig(BrokerConfig):
     """Must be unique at the broker. By default it is made once and kept in the state folder."""
     session: Seconds = 7 * 86400
     """How long the broker keeps messages while cmkit is away. Under 3.1.1 the broker decides."""
-    in_flight: Annotated[int, Field(ge=1, le=65535)] | None = None
-    """How many unacknowledged messages the broker allows: by default 20,000, or 20 under 3.1.1."""
+    in_flight: Annotated[int, Field(ge=1, le=65535)] = 20_000
+    """The most unacknowledged messages to take. A broker's own lower limit is found by itself."""
     rebirth: bool = False
     """Ask Sparkplug nodes to repeat their births when needed. This writes to the plant's broker."""
+    reorder_timeout: Seconds = REORDER_TIMEOUT
+    """How long to wait for a Sparkplug message that later ones have overtaken."""
 
     @field_validator("topics", mode="before")
     @classmethod
@@ -64,7 +69,6 @@ class MqttSource(Source):
         super().__init__(config, context)
         self._link: Link | None = None
         self._losses: deque[float] = deque(maxlen=3)
-        self._window = self.config.in_flight or (20_000 if self.config.protocol == "5" else 20)
         self._complained_at = -inf
         self._filters = MQTTMatcher()
         for topic in self.config.topics:
@@ -75,16 +79,23 @@ class MqttSource(Source):
         client_id = self._lasting_id()
         expiry = round(config.session) if client_id else 0
         self._link = link = Link(config, client_id or new_client_id(), expiry)
-        self._sparkplug = Sparkplug(context, link.client.publish if config.rebirth else None)
+        publish = link.client.publish if config.rebirth else None
+        self._sparkplug = Sparkplug(context, publish, config.reorder_timeout)
         self._payloads = Payloads(config.mapping, context)
-        self._unconfirmed = self._messages = self._bytes = 0
+        self._messages = self._bytes = self._counted = 0
         self._acks: list[int] = []
         self._topics: set[str] = set()
         self._silent, self._opened = set(config.topics), time.monotonic()
         self._subscribed = False
         link.client.receive = self._on_message
         # The broker drops larger packets unseen, so those just past our limit still get counted.
-        link.connect(ReceiveMaximum=self._window, MaximumPacketSize=4 * MAX_PAYLOAD)
+        link.connect(ReceiveMaximum=config.in_flight, MaximumPacketSize=4 * MAX_PAYLOAD)
+        # This is the broker's limit on what we send, but many use it in both directions.
+        guess = getattr(link.granted, "ReceiveMaximum", USUAL_WINDOW)
+        self._flow = FlowControl(config.in_flight, guess, time.monotonic())
+        forgetful = expiry and getattr(link.granted, "SessionExpiryInterval", expiry) == 0
+        problem = "the broker keeps no session, so messages are lost while cmkit is away"
+        context.report("session", problem if forgetful else None)
         log = logging.getLogger("cmkit.source")
         log.info("%s: %s session", context.name, "resumed its" if link.session_present else "new")
         self._subscribe(link)
@@ -96,19 +107,19 @@ class MqttSource(Source):
 
     def read(self, timeout: float) -> list[Block | Receipt]:
         assert self._link
+        paused = False
         try:
-            self._gather(self._link, timeout)
+            paused = self._gather(self._link, timeout)
         except CmkitError:
             if not self._messages:  # else hand them over first: the next read fails again
                 self._losses.append(time.monotonic())
                 raise
         self._report_health()
         items: list[Block | Receipt] = [*self._payloads.flush(), *self._sparkplug.flush()]
-        if self._acks:
-            urgent = self._is_urgent()
+        if self._acks or paused:
+            urgent = paused or self._flow.half_full
             items.append(Receipt(partial(self._acknowledge, self._link, self._acks), urgent))
-            self._unconfirmed += len(self._acks)
-        self._acks, self._messages, self._bytes = [], 0, 0
+        self._acks, self._messages, self._bytes, self._counted = [], 0, 0, 0
         return items
 
     def close(self) -> None:
@@ -136,6 +147,8 @@ class MqttSource(Source):
             (code,) = link.ask(partial(link.client.subscribe, topic, **how))
             if code.is_failure:
                 raise CmkitError(f"{self.config.url} refused the topic {topic}: {code}")
+            problem = "the broker grants only QoS 0, so messages are lost in an outage or restart"
+            self.context.report(f"subscription {topic}", problem if code.value < qos else None)
 
     def _leave_old_topics(self, link: Link, record: Path) -> None:
         """The session would keep them for good, and fill the broker's queue with their messages."""
@@ -146,19 +159,32 @@ class MqttSource(Source):
             record.parent.mkdir(parents=True, exist_ok=True)
             record.write_bytes("\0".join(self.config.topics).encode())
 
-    def _gather(self, link: Link, timeout: float) -> None:
-        stalled = self._unconfirmed >= self._window  # nothing comes until the host confirms
-        deadline = time.monotonic() + (0 if stalled else timeout)
-        while link.wait(0 if self._acks and self._is_urgent() else deadline - time.monotonic()):
+    def _gather(self, link: Link, timeout: float) -> bool:
+        """Whether the broker has paused with messages unacknowledged."""
+        flow = self._flow
+        self._count_received()  # some may have come while subscribing
+        deadline = time.monotonic() + (0 if flow.full else timeout)
+        while True:
+            until = 0 if self._acks and flow.half_full else min(deadline, flow.pause_at)
+            if not link.wait(until - time.monotonic()):
+                break
             deadline = min(deadline, time.monotonic() + LINGER)
             before = -1
-            while before < self._messages:  # paho reads one packet a call
-                if self._messages >= BATCH or self._bytes >= BATCH_BYTES:
-                    return
+            while before < self._messages and not self._batch_is_full():
                 before = self._messages
-                link.client.loop_read()
-            if time.monotonic() > deadline:
-                return
+                link.client.loop_read()  # one packet a call
+            self._count_received()
+            if self._batch_is_full() or time.monotonic() > deadline:
+                break
+        return flow.paused(time.monotonic())
+
+    def _batch_is_full(self) -> bool:
+        return self._messages >= BATCH or self._bytes >= BATCH_BYTES
+
+    def _count_received(self) -> None:
+        if new := len(self._acks) - self._counted:
+            self._flow.received(new, time.monotonic())
+            self._counted += new
 
     def _on_message(self, message: Message) -> None:
         payload = message.payload
@@ -185,13 +211,10 @@ class MqttSource(Source):
                 self._complained_at = time.monotonic()
                 self.context.report("unreadable", f"a message on {topic:.100}: {error!s:.150}")
 
-    def _is_urgent(self) -> bool:
-        return 2 * (self._unconfirmed + len(self._acks)) >= self._window
-
     def _acknowledge(self, link: Link, ids: list[int]) -> None:
         # Packet ids mean nothing on a later connection.
-        if link is self._link:
-            self._unconfirmed -= len(ids)
+        if ids and link is self._link:
+            self._flow.acknowledged(len(ids), time.monotonic())
             link.client.acknowledge(ids)
 
     def _subscriptions_to(self, topics: Iterable[str]) -> set[str]:

@@ -2,35 +2,42 @@
 
 import time as clocks
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
 from cmkit import Block, Hold, SourceContext, Waveforms
 from cmkit_plugins.mqtt.mapping import storable
-from cmkit_plugins.mqtt.sparkplug_wire import BOOLEAN, NUMERIC, Payload, property_of, value_of
+from cmkit_plugins.mqtt.sparkplug_order import Numbered, Reorder
+from cmkit_plugins.mqtt.sparkplug_wire import (
+    BOOLEAN,
+    NUMERIC,
+    Payload,
+    parse,
+    property_of,
+    value_of,
+)
 
 NAMESPACE = "spBv1.0"
 # A node that falls silent may be dead, which its broker takes 1.5 keep-alives to announce.
 # Its values are repeated again only if no death has come after this many seconds.
 PATIENCE = 60
 REBIRTH_INTERVAL = 30
+REORDER_TIMEOUT = 2.0
 _MILLISECOND = 1_000_000
 
 
 class _Node:
     """What is known of one edge node and its devices. Only wanted metrics are kept."""
 
-    def __init__(self, context: SourceContext) -> None:
+    def __init__(self, context: SourceContext, reorder_timeout: float) -> None:
+        self.order = Reorder(reorder_timeout)
         self.live = Hold(context, bridge=PATIENCE + 30)
         self.past = Hold(context, bridge=0, recorded=True)
         self.aliases: dict[int, str] = {}
         self.datatypes: dict[str, int] = {}
         self.born: dict[str, set[str]] = {}  # the node or a device: its tags
         self.session: int | None = None
-        self.seq: int | None = None
         self.last_data = self.last_rebirth = -inf
 
     def forget(self, owner: str, everything: bool) -> None:
@@ -44,12 +51,15 @@ class Sparkplug:
     """A tag is "spBv1.0/<group>/<node>[/<device>]/<metric>"."""
 
     def __init__(
-        self, context: SourceContext, publish: Callable[[str, bytes], object] | None
+        self,
+        context: SourceContext,
+        publish: Callable[[str, bytes], object] | None,
+        reorder_timeout: float = REORDER_TIMEOUT,
     ) -> None:
         """publish: how to ask for a rebirth, if that is allowed."""
         self._context, self._publish = context, publish
         self._waveforms = Waveforms(context)
-        self._nodes: dict[str, _Node] = defaultdict(lambda: _Node(context))
+        self._nodes: dict[str, _Node] = defaultdict(lambda: _Node(context, reorder_timeout))
         self._heard: set[str] = set()
         self._blocks: list[Block] = []
         self._next_round = 0.0
@@ -72,40 +82,49 @@ class Sparkplug:
         name = f"{NAMESPACE}/{group}/{edge}"
         if self._context.tags and name not in self._owners:
             return
-        try:
-            payload = Payload.FromString(data)
-        except DecodeError as error:
-            raise ValueError("not a Sparkplug payload") from error
+        payload = parse(data)
         node, owner = self._nodes[name], "/".join([name, *device])
-        if kind == "NDEATH":
-            # The broker may send the death of an earlier session after the next birth.
-            if node.session in (None, _session(payload)):
-                node.forget(name, everything=True)
-                self._context.report(name, "went offline")
-            return
-        self._heard.add(name)
-        self._check_sequence(name, node, payload, restart=kind == "NBIRTH")
-        if kind == "DDEATH":
-            node.forget(owner, everything=False)
-            if owner in self._owners:
-                self._context.report(owner, "went offline")
-        elif kind.endswith("BIRTH"):
-            self._birth(owner, node, payload, of_node=not device)
-        else:
-            if owner not in node.born and (owner in self._owners or not self._context.tags):
-                self._wait_for_birth(name, owner)
-            self._data(owner, node, payload)
+        if kind != "NDEATH":
+            message = Numbered(kind, owner, payload, clocks.monotonic())
+            self._take(name, node, node.order.add(message))
+        # The broker may send the death of an earlier session after the next birth.
+        elif node.session in (None, _session(payload)):
+            self._take(name, node, node.order.drain())
+            node.forget(name, everything=True)
+            self._context.report(name, "went offline")
 
     def flush(self) -> list[Block]:
         now = clocks.monotonic()
         if now >= self._next_round:
             self._next_round = now + 0.5
-            self._heard.update(n for n, x in self._nodes.items() if now - x.last_data > PATIENCE)
+            for name, node in self._nodes.items():
+                if node.order.waiting:
+                    self._take(name, node, node.order.due(now))
+                elif now - node.last_data > PATIENCE:
+                    self._heard.add(name)
         blocks = self._blocks
         for name in self._heard:
             blocks += self._nodes[name].past.flush() + self._nodes[name].live.flush()
         self._blocks, self._heard = [], set()
         return blocks
+
+    def _take(self, name: str, node: _Node, messages: Iterable[Numbered | None]) -> None:
+        for message in messages:
+            self._heard.add(name)
+            if message is None:
+                self._gap(name, node)
+                continue
+            kind, owner, payload, _ = message
+            if kind == "DDEATH":
+                node.forget(owner, everything=False)
+                if owner in self._owners:
+                    self._context.report(owner, "went offline")
+            elif kind.endswith("BIRTH"):
+                self._birth(owner, node, payload, of_node=owner == name)
+            else:
+                if owner not in node.born and (owner in self._owners or not self._context.tags):
+                    self._wait_for_birth(name, owner)
+                self._data(owner, node, payload)
 
     def _birth(self, owner: str, node: _Node, payload: Any, of_node: bool) -> None:
         node.forget(owner, everything=of_node)
@@ -153,16 +172,12 @@ class Sparkplug:
         if historical:
             node.live.postpone()
 
-    def _check_sequence(self, name: str, node: _Node, payload: Any, restart: bool) -> None:
-        if not payload.HasField("seq"):
-            return
-        if not restart and node.seq is not None and (payload.seq - node.seq) % 256 > 1:
-            # The lost message may have changed any value.
-            self._context.count("sequence gap")
-            node.live.release(node.datatypes)
-            self._context.report(name, "a message was lost: unchanged values wait for a birth")
-            self._request_rebirth(name, node)
-        node.seq = payload.seq
+    def _gap(self, name: str, node: _Node) -> None:
+        """The lost message may have changed any value."""
+        self._context.count("sequence gap")
+        node.live.release(node.datatypes)
+        self._context.report(name, "a message was lost: unchanged values wait for a birth")
+        self._request_rebirth(name, node)
 
     def _wait_for_birth(self, name: str, owner: str) -> None:
         hint = "" if self._publish else " (rebirth = true would ask for one)"

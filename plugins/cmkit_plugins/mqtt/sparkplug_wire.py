@@ -1,16 +1,25 @@
 """The fields of a Sparkplug B 3.0 payload that cmkit reads, and what their values mean."""
 
+import zlib
 from math import nan
 from typing import Any
 
 import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf.message import DecodeError
 
 from cmkit import Floats
+from cmkit_plugins.mqtt.link import MAX_PAYLOAD
 
 # message: {field: (number, type)}. "*" marks a list. protobuf skips the fields left out here.
 _SCHEMA = {
-    "Payload": {"timestamp": (1, "uint64"), "metrics": (2, "*Metric"), "seq": (3, "uint64")},
+    "Payload": {
+        "timestamp": (1, "uint64"),
+        "metrics": (2, "*Metric"),
+        "seq": (3, "uint64"),
+        "uuid": (4, "bytes"),
+        "body": (5, "bytes"),
+    },
     "Metric": {
         "name": (1, "bytes"),
         "alias": (2, "uint64"),
@@ -35,7 +44,10 @@ _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}
 _SCALARS = range(1, BOOLEAN + 1)
 _ARRAYS = dict(enumerate(["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"], start=22))
 NUMERIC = {*_SCALARS, *_ARRAYS}
-_GOOD = 192
+# Sparkplug's Good, and Ignition's Good_Provisional, _Initial, _Overload and _Backfill.
+_GOOD = {192, 200, 201, 202, 203}
+_COMPRESSED = b"SPBV1.0_COMPRESSED"
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 
 
 def _payload_class() -> Any:
@@ -61,11 +73,31 @@ def _payload_class() -> Any:
 Payload = _payload_class()
 
 
+def parse(data: bytes) -> Any:
+    """The payload, out of Eclipse Tahu's compressed envelope if it has one. Raises ValueError."""
+    try:
+        outer = Payload.FromString(data)
+        if outer.uuid != _COMPRESSED:
+            return outer
+        inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
+        body = inflater.decompress(outer.body, MAX_PAYLOAD + 1)
+        if len(body) > MAX_PAYLOAD:
+            raise ValueError(f"it inflates to over {MAX_PAYLOAD >> 20} MiB")
+        if not inflater.eof:
+            raise ValueError("its compressed body is cut short")
+        for envelope_only in "metrics", "body":
+            outer.ClearField(envelope_only)
+        outer.MergeFromString(body)  # the sequence number may be inside or outside
+        return outer
+    except (DecodeError, zlib.error) as error:
+        raise ValueError("not a Sparkplug payload") from error
+
+
 def value_of(metric: Any, datatype: int) -> float | Floats:
     """A number, or an array (n,). NaN if it is null or of bad quality."""
     field = metric.WhichOneof("value")
     quality = property_of(metric, b"Quality")
-    if field is None or metric.is_null or (quality and quality.int_value != _GOOD):
+    if field is None or metric.is_null or (quality and quality.int_value not in _GOOD):
         return nan
     raw = getattr(metric, field)
     if field == "bytes_value":
