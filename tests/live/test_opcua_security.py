@@ -1,10 +1,15 @@
 import shutil
+from datetime import timedelta
 
 import pytest
 from asyncua import ua
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 from pydantic import ValidationError
 
-from cmkit import CmkitError
+from cmkit import CmkitError, now
+from cmkit_plugins.opcua import trust
 from cmkit_plugins.opcua.config import OpcuaConfig
 from support.live import Host, make_certificate
 from support.opcua import Cable, asyncua_server, fingerprint, tag
@@ -18,6 +23,46 @@ def refusal(server, folder, **options):
     with pytest.raises(CmkitError) as caught, host(server, folder, **options):
         pass
     return str(caught.value)
+
+
+def load(pem):
+    return x509.load_pem_x509_certificate(pem.read_bytes())
+
+
+def revocation(ca, pem):
+    entry = x509.RevokedCertificateBuilder(load(pem).serial_number, now()).build()
+    builder = x509.CertificateRevocationListBuilder().issuer_name(load(ca).subject)
+    builder = builder.last_update(now()).next_update(now() + timedelta(1))
+    key = load_pem_private_key(ca.with_suffix(".key").read_bytes(), None)
+    return builder.add_revoked_certificate(entry).sign(key, SHA256())
+
+
+def test_every_certificate_of_a_bundle_and_every_revocation_list_counts(tmp_path):
+    root, other = (make_certificate(tmp_path, name, f"DNS:{name}") for name in ("root", "other"))
+    ca = make_certificate(tmp_path, "ca", "DNS:ca", root)
+    plc = make_certificate(tmp_path, "plc", "DNS:plc", ca)
+    folder = tmp_path / "trusted"
+    for part in "certs", "crl":
+        (folder / part).mkdir(parents=True)
+    (folder / "certs/all.crt").write_bytes(b"".join(p.read_bytes() for p in (other, root, ca)))
+    foreign, own = (revocation(by, plc).public_bytes(Encoding.PEM) for by in (other, ca))
+    for name, content, problem in [
+        ("crl/other.crl", foreign, ""),
+        ("crl/both.pem", foreign + own, "is revoked"),
+        ("CA.CRL", revocation(ca, plc).public_bytes(Encoding.DER), "is revoked"),
+        (
+            "crl/root.der",
+            revocation(root, ca).public_bytes(Encoding.DER),
+            "comes from a CA that is revoked",
+        ),
+    ]:
+        (folder / name).write_bytes(content)
+        assert trust.objection(load(plc), folder) == problem
+        (folder / name).unlink()
+    for broken in b"", own[:-100]:
+        (folder / "crl/ca.crl").write_bytes(broken)
+        with pytest.raises(CmkitError, match=r"ca\.crl is not"):
+            trust.objection(load(plc), folder)
 
 
 def test_an_unknown_or_changed_certificate_is_refused_with_its_fingerprint(server, tmp_path):
@@ -101,6 +146,10 @@ def test_a_cas_word_counts_only_for_the_right_host_and_uri(tmp_path):
     with asyncua_server(set_up) as server:
         with host(server, tmp_path, trusted=trusted):
             pass
+        (trusted / "crl").mkdir()
+        (trusted / "crl/ca.crl").write_bytes(revocation(ca, pem).public_bytes(Encoding.DER))
+        assert "is revoked" in refusal(server, tmp_path, trusted=trusted)
+        shutil.rmtree(trusted / "crl")
         elsewhere = server.url.replace("127.0.0.1", "localhost")
         assert "not localhost" in refusal(server, tmp_path, trusted=trusted, url=elsewhere)
         for less in "sign", "none":

@@ -98,6 +98,41 @@ def test_an_overflowing_queue_is_counted_and_left_a_gap(server, monkeypatch):
     assert mine.values(tag("burst")).count(1) == 1
 
 
+@pytest.mark.parametrize("cut", [True, False], ids=["cut", "stalled"])
+@pytest.mark.parametrize("queue", [1, 5000])
+def test_an_outage_is_never_filled_with_the_old_value(server, monkeypatch, queue, cut):
+    monkeypatch.setattr(intake, "_QUEUE", queue)
+    moving, still = f"moving{queue}{cut}", f"still{queue}{cut}"
+    server.add(moving, still, value=1)
+    with Cable(server.port) as cable, host(cable, [moving, still]) as mine:
+        mine.read_until(lambda: mine.samples)
+        server.write((moving, 2))
+        mine.read_until(lambda: mine.values(tag(moving)).count(2) > 2)
+        mine.read()  # leaves a request at the server
+        if cut:
+            cable.cut()
+            mine.read_until_lost()
+        written = []
+        for value in 3, 4, 5:
+            time.sleep(0.7)
+            server.write((moving, value))
+            written.append(time.time_ns())
+        if cut:
+            mine.reopen()
+        mine.read_until(lambda: mine.values(tag(moving)).count(5) > 2)
+    assert max(when for when, v in mine.samples[tag(moving)] if v == 2) < written[0]
+    assert mine.context.counts["queue overflow"] if queue == 1 else 4 in mine.values(tag(moving))
+    assert np.diff(mine.times(tag(still))).max() < SECOND / 5
+
+
+def test_a_server_without_queues_is_named_if_it_sends_less_often_than_the_period(
+    server, monkeypatch
+):
+    monkeypatch.setattr(intake, "_QUEUE", 1)
+    with host(server, ["flow"], interval=0.5) as mine:
+        assert "one value every 500 ms" in mine.context.problems["interval"]
+
+
 def test_an_array_is_a_waveform(server):
     server.add("wave", value=[0.0])
     with host(server, ["wave"], period=0.001) as mine:

@@ -26,7 +26,7 @@ class OpcuaConfig(Options):
     fingerprint: Fingerprint | None = None
     """The SHA-256 of the one server certificate to accept. `cmkit check` prints it."""
     trusted: ConfigPath | None = None
-    """Instead: a folder of server or CA certificates (.der, .pem), with revocations in `crl/`."""
+    """Instead: a folder of server or CA certificates, with revocation lists in `crl/`."""
     certificate: ConfigPath | None = None
     """The client certificate (.der or .pem). By default cmkit makes one in the state folder."""
     private_key: ConfigPath | None = None

@@ -18,6 +18,7 @@ from cmkit_plugins.opcua.values import Values
 SILENCE = 15  # seconds without even a keep-alive, after which the link counts as lost
 # The server shortens a queue to what it can afford, and fills it only in a cut or a burst.
 _QUEUE, _MOST_REPUBLISHED, _MOST_PARTS = 5000, 100, 25
+_LATE = 1  # seconds past the keep-alive time, from which an answer counts as held up
 _GONE = (ua.StatusCodes.BadNodeIdUnknown, ua.StatusCodes.BadNodeIdInvalid)
 
 
@@ -93,10 +94,15 @@ class Subscription(Intake):
         self._id = granted.SubscriptionId
         keep_alive = granted.RevisedPublishingInterval / 1000 * granted.RevisedMaxKeepAliveCount
         self._silence = max(SILENCE, 2 * keep_alive)
+        self._on_time = keep_alive + _LATE
         self._interval = granted.RevisedPublishingInterval
         self._handles, self._tags, self._items = count(1), dict[int, str](), dict[str, int]()
         self._expected: int | None = None
         self._parts = 0
+        self._unqueued: set[str] = set()
+        """Tags with a queue of one, which never shows an overflow (Part 4, 5.13.1.5)."""
+        self._answered = time.monotonic()
+        self._held_up = self._catching_up = False
         self._acks: list[ua.SubscriptionAcknowledgement] = []
         self._request: asyncio.Task[ua.PublishResponse] | None = None
 
@@ -118,6 +124,8 @@ class Subscription(Intake):
             self._items[tag] = result.MonitoredItemId
             self._tags[request.RequestedParameters.ClientHandle] = tag
             self._context.report(tag, None)
+            if result.RevisedQueueSize <= 1:
+                self._note_unqueued(tag)
             granted.add(f"{result.RevisedSamplingInterval:g} ms (queue {result.RevisedQueueSize})")
         if granted:
             logging.getLogger("cmkit.source").info(
@@ -126,10 +134,22 @@ class Subscription(Intake):
             )
         return {tag: node for tag, node in nodes.items() if tag in self._items}
 
+    def _note_unqueued(self, tag: str) -> None:
+        self._unqueued.add(tag)
+        if 1000 * (self._context.tags[tag] or 1.0) < self._interval:
+            problem = (
+                f"the server queues nothing, so it gives one value every {self._interval:g} ms"
+            )
+            self._context.report("interval", f"{problem}: lower `interval` or raise the period")
+
     def read(self, timeout: float) -> list[Block]:
         result = self._publish(timeout)
         if result is None:
             return []
+        # An answer that was held up may be old: what happened meanwhile comes with the next.
+        was_held_up, answered = self._held_up, time.monotonic()
+        self._held_up, self._answered = answered - self._answered > self._on_time, answered
+        self._catching_up = self._held_up or was_held_up or (self._catching_up and self._parts > 0)
         message = result.NotificationMessage
         for missed in self._republish(message.SequenceNumber):
             self._take(missed)
@@ -137,7 +157,8 @@ class Subscription(Intake):
         # A keep-alive carries the number of the next message.
         self._expected = message.SequenceNumber + bool(message.NotificationData)
         # Unchanged values are certain only once the server has told all, unless it never has.
-        self._parts = (self._parts + 1) % _MOST_PARTS if result.MoreNotifications else 0
+        more = result.MoreNotifications or (self._held_up and not was_held_up)
+        self._parts = (self._parts + 1) % _MOST_PARTS if more else 0
         return [] if self._parts else self._values.flush()
 
     def _bridge(self) -> float:
@@ -186,6 +207,8 @@ class Subscription(Intake):
                 raise CmkitError(f"the subscription ended: {notification.Status.name}")
             for item in getattr(notification, "MonitoredItems", None) or ():
                 if tag := self._tags.get(item.ClientHandle):
+                    if self._catching_up and tag in self._unqueued:
+                        self._values.overflowed(tag)
                     self._values.add(tag, item.Value, sent)
                     if item.Value.StatusCode.value in _GONE:
                         del self._tags[item.ClientHandle]

@@ -8,13 +8,13 @@ from uuid import uuid4
 
 from asyncua import Client, ua
 from asyncua.crypto import cert_gen, security_policies, uacrypto
-from asyncua.crypto.truststore import TrustStore
 from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from cmkit import CmkitError, now
+from cmkit import CmkitError
+from cmkit_plugins.opcua import trust
 from cmkit_plugins.opcua.config import OpcuaConfig
 
 _POLICIES = (
@@ -66,7 +66,7 @@ async def secure(client: Client, config: OpcuaConfig, certificate: Path, key: Pa
     if policy is None:
         raise mismatch(config, endpoints)
     theirs = uacrypto.x509_from_der(offered[policy.URI].ServerCertificate)  # the first of a chain
-    await _verify(theirs, offered[policy.URI], config)
+    _verify(theirs, offered[policy.URI], config)
     await client.set_security(
         policy,
         ours.public_bytes(Encoding.DER),
@@ -97,7 +97,7 @@ def mismatch(config: OpcuaConfig, endpoints: list[ua.EndpointDescription]) -> Cm
     )
 
 
-async def _verify(
+def _verify(
     certificate: x509.Certificate, endpoint: ua.EndpointDescription, config: OpcuaConfig
 ) -> None:
     fingerprint = certificate.fingerprint(SHA256()).hex()
@@ -106,7 +106,7 @@ async def _verify(
     if config.fingerprint:
         problem = f"is not the pinned one, {config.fingerprint}"
     elif config.trusted:
-        problem = await _objection(certificate, endpoint, config.trusted, config.url.host or "")
+        problem = _objection(certificate, endpoint, config.trusted, config.url.host or "")
     else:
         problem = "is not trusted yet"
     if problem:
@@ -116,20 +116,11 @@ async def _verify(
         )
 
 
-async def _objection(
+def _objection(
     certificate: x509.Certificate, endpoint: ua.EndpointDescription, folder: Path, host: str
 ) -> str:
-    if not certificate.not_valid_before_utc <= now() <= certificate.not_valid_after_utc:
-        return "has expired or is not valid yet"
-    store = TrustStore([folder], [folder / "crl"])
-    try:
-        await store.load()
-    except ValueError as error:
-        raise CmkitError(
-            f"{folder} must be a folder of certificates, as .der or .pem files"
-        ) from error
-    if not store.validate(certificate):
-        return f"is not trusted by those in {folder}, or is revoked"
+    if problem := trust.objection(certificate, folder):
+        return problem
     uris = _names(certificate, x509.UniformResourceIdentifier)
     if endpoint.Server.ApplicationUri not in uris:
         return f"is for {', '.join(uris)}, but the server is {endpoint.Server.ApplicationUri}"

@@ -53,6 +53,11 @@ class Values:
         """Take even the tag's next value at its own time."""
         self._stamps.setdefault(tag, (None, None))
 
+    def overflowed(self, tag: str) -> None:
+        """Changes were lost before the tag's next one, and must not be filled in."""
+        self._context.count("queue overflow")
+        self._hold.release([tag])
+
     def forget(self, tag: str) -> None:
         self._stamps.pop(tag, None)
         self._hold.release([tag])
@@ -65,8 +70,7 @@ class Values:
     def _check(self, tag: str, status: ua.StatusCode, content: Any) -> Any:
         """The content if it can be used. Otherwise NaN, and the reason is reported."""
         if status.value & _OVERFLOW == _OVERFLOW:
-            self._context.count("queue overflow")
-            self._hold.release([tag])  # what was lost must not be filled in
+            self.overflowed(tag)
         if status.value & _NOT_GOOD:
             return self._reject(tag, "bad quality", status.name)
         try:
