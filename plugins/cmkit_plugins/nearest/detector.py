@@ -99,6 +99,8 @@ class NearestDetector(AdaptiveDetector):
     def restore(self, state: State) -> None:
         if "examples" in state:
             self._examples: Floats = state["examples"]
-            self._half_power = (self._examples**2).sum(axis=1) / 2
+            # Finer than any real difference: among equals the first wins, on every CPU.
+            ties = np.linspace(0, 2.0**-26, len(self._examples))
+            self._half_power = (self._examples**2).sum(axis=1) / 2 + ties
         else:
             self._novelty, self._judged = Novelty.restored(state), state["judged"]

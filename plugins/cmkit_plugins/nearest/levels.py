@@ -9,6 +9,12 @@ VALUES = 512
 OUTLIERS = 2
 """Values at either end that do not count in the range."""
 LEAST_RANGE = 1e-3
+_RESOLUTION = 2.0**-30
+"""Values are stored this coarsely, so that a repeat is one whatever CPU has scaled it."""
+
+
+def _rounded(values: Floats) -> Floats:
+    return np.rint(values / _RESOLUTION) * _RESOLUTION
 
 
 class Levels:
@@ -27,7 +33,7 @@ class Levels:
 
     def learn(self, page: Floats, horizon: int) -> None:
         """Take in a page of values (q, m), and drop those `horizon` pages old."""
-        values = np.hstack([np.where(self._ages < horizon, self._values, np.nan), page])
+        values = np.hstack([np.where(self._ages < horizon, self._values, np.nan), _rounded(page)])
         ages = np.hstack([self._ages + 1, np.zeros(page.shape, np.int32)])
         order = self._signals, values.argsort(kind="stable")
         values, ages = values[order], ages[order]
@@ -38,7 +44,7 @@ class Levels:
         loss[:, 1:] = np.fmin(loss[:, 1:], np.where(upper_is_newer, np.inf, steps))
         loss[np.isnan(values)] = -1
         count = page.shape[1]
-        kept = self._signals, np.sort(loss.argpartition(count)[:, count:])
+        kept = self._signals, np.sort(loss.argsort(kind="stable")[:, count:])
         self.restore({"values": values[kept], "ages": ages[kept]})
 
     def state(self) -> State:
@@ -46,7 +52,7 @@ class Levels:
 
     def restore(self, state: State) -> None:
         """The values (q, VALUES) are sorted, with NaN in the free places."""
-        self._values: Floats = state["values"]
+        self._values: Floats = _rounded(state["values"])
         self._ages = state["ages"]
         self._last = np.maximum((~np.isnan(self._values)).sum(axis=1, keepdims=True) - 1, 0)
         outliers = np.minimum(OUTLIERS, self._last // 64)

@@ -70,7 +70,7 @@ class Patterns:
         ages = np.where(self._ages < horizon, self._ages + 1, _FREE)
         loss = np.where(ages == _FREE, -1, np.where(ages < SAFE_PAGES, np.inf, worth))
         count = points.shape[1]
-        places = self._signals, loss.argpartition(count)[:, :count]
+        places = self._signals, loss.argsort(kind="stable")[:, :count]
         self._examples[places], worth[places] = np.nan_to_num(points), _FAR
         ages[places] = np.where(np.isnan(power[..., 0]), _FREE, 0)
         self._worth, self._ages = worth, ages
