@@ -4,6 +4,9 @@ import re
 from datetime import UTC, datetime, timedelta
 
 SECOND = 1_000_000_000
+DAY = 86_400 * SECOND
+EARLIEST = 946_684_800 * SECOND
+"""The year 2000. A live time before it comes from a clock that was never set."""
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _UNITS = {
@@ -32,6 +35,11 @@ def to_ns(time: datetime) -> int:
 
 def to_datetime(ns: int) -> datetime:
     return EPOCH + timedelta(microseconds=int(ns) // 1000)
+
+
+def is_plausible(time: int, now: int) -> bool:
+    """Whether a live sample's time can be right, allowing for a sender in any time zone."""
+    return EARLIEST < time < now + DAY
 
 
 def iso(time: datetime) -> str:

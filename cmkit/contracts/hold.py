@@ -12,7 +12,7 @@ from math import isfinite, nan
 import numpy as np
 
 from cmkit.contracts.source import Block, SourceContext
-from cmkit.times import SECOND
+from cmkit.times import SECOND, is_plausible
 
 # Repeats trail the device's clock, so that they never take the place of a change on its way.
 LAG = 2 * SECOND
@@ -20,7 +20,6 @@ LAG = 2 * SECOND
 GRACE = 3 * SECOND
 # The very first row fixes an asset's clock for good, so it waits until just before silence alarms.
 FIRST_GRACE = 15 * SECOND
-_YEAR_2000, _DAY = 946_684_800 * SECOND, 86_400 * SECOND
 
 
 class _Asset:
@@ -105,7 +104,7 @@ class Hold:
         self._siblings = _by_tag(tuple(context.assets))
         self._assets: dict[tuple[str, ...], _Asset] = {}
         self._places: dict[str, tuple[_Asset, int]] = {}
-        self._latest = clocks.time_ns() + _DAY
+        self._wall = clocks.time_ns()
 
     def add(self, tag: str, time: int, value: float) -> None:
         """A change at `time` (ns). NaN, for bad quality, ends the repeats."""
@@ -113,7 +112,7 @@ class Hold:
         if not isfinite(value):
             value = nan
         # An absurd time is the host's to reject, and must not set the asset's clock.
-        if _YEAR_2000 < time < self._latest:
+        if is_plausible(time, self._wall):
             if time > asset.vouched:
                 asset.vouch(time)
             # A tag that comes back from bad quality may carry the time of its last change.
@@ -150,7 +149,7 @@ class Hold:
 
     def flush(self) -> list[Block]:
         """The changes since the last call, and the repeats that are due: one block per asset."""
-        self._latest = clocks.time_ns() + _DAY
+        self._wall = clocks.time_ns()
         now, lag = self._now(), 0 if self._recorded else LAG
         grace = GRACE if self._context.since or self._context.probing else FIRST_GRACE
         for asset in self._assets.values():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from cmkit import Block, Hold, SourceContext, Waveforms
-from cmkit.times import SECOND, to_ns
+from cmkit.times import SECOND, is_plausible, to_ns
 from cmkit_plugins.mqtt.decoding import decode
 from cmkit_plugins.mqtt.mapping import Mapping, find
 
@@ -22,7 +22,6 @@ MAX_TAG_LENGTH, MAX_RECORDS = 512, 100_000
 _BITS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # How long a timestamp tells what its asset's clock reads, and how far it may set that back.
 _MEMORY, _JITTER = 60 * SECOND, 5 * SECOND
-_YEAR_2000, _DAY = 946_684_800 * SECOND, 86_400 * SECOND
 
 
 class _Rows:
@@ -68,7 +67,7 @@ class Payloads:
         self._heard: set[str] = set()
         self._blocks: list[Block] = []
         self._previous = clocks.time_ns()
-        self._earliest = to_ns(context.since) - _MEMORY if context.since else _YEAR_2000
+        self._earliest = to_ns(context.since) - _MEMORY if context.since else 0
         self._any_dated = False
         self._analog: set[str] = set()
         """Tags that have been other than 0 or 1. From them, "off" is a status, not a zero."""
@@ -117,7 +116,7 @@ class Payloads:
         if time is None:
             if (time := self._date(rows, content, now, kept)) is None:
                 return
-        elif self._earliest < time < now + _DAY:
+        elif time > self._earliest and is_plausible(time, now):
             rows.arrived, rows.ahead = now, time - now
             self._previous, self._any_dated = time, True
         if mapping.on_change:
