@@ -102,7 +102,7 @@ def train(
 
     def tables(data: "Data | Sequence[Data]") -> Iterable[tuple[str, Table]]:
         several = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
-        return (_open(one, reading) for one in several)
+        return (open_data(one, reading) for one in several)
 
     known = {name: tables(data) for name, data in (faults or {}).items()}
     return train_on(tables(healthy), checked, known, progress)
@@ -112,7 +112,7 @@ def teach(
     model: Trained, mode: str, *recordings: Data, reading: ReadOptions | None = None
 ) -> Model:
     """A copy of `model` that also knows the fault `mode`, from recordings of it."""
-    return teach_from(model_of(model), mode, (_open(data, reading) for data in recordings))[0]
+    return teach_from(model_of(model), mode, (open_data(data, reading) for data in recordings))[0]
 
 
 def score(
@@ -125,7 +125,7 @@ def score(
 ) -> Result:
     """Judge one recording with a model."""
     model, checked = model_of(model), validate(Settings, settings).for_trained()
-    found, table = _open(data, reading)
+    found, table = open_data(data, reading)
     with blamed_on(found):
         replay = Replay.scoring(name or found, table, model, checked)
         return Result.of(replay, replay)
@@ -144,7 +144,7 @@ def scan(
     `learn` is a number of rows, a share ("30%"), running time ("7d") or the time to stop at.
     """
     checked = validate(Settings, settings)
-    found, table = _open(data, reading)
+    found, table = open_data(data, reading)
     with blamed_on(found):
         replay = Replay.scanning(name or found, table, learn, checked)
         return Result.of(replay, replay)
@@ -200,7 +200,7 @@ def table_of(data: Data, reading: ReadOptions | None) -> Table:
     return frame_table(pd.DataFrame(data), reading)
 
 
-def _open(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
+def open_data(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
     return str(data) if isinstance(data, str | PathLike) else "data", table_of(data, reading)
 
 

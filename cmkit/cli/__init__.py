@@ -14,6 +14,7 @@ COMMANDS = {
     "Files": {
         "inspect": "files:inspect",
         "scan": "batch:scan",
+        "diagnose": "diagnose:diagnose",
         "train": "batch:train",
         "score": "batch:score",
         "evaluate": "evaluate:evaluate",

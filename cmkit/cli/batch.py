@@ -67,7 +67,7 @@ def scan(
 
     job = Job(settings, reading)
     scan_one = partial(job.scan, learn=learn, verdicts=bool(scores or report), samples=bool(report))
-    _protect(files, scores, report)
+    protect(files, scores, report)
     reported, failures = [], []
     with ExitStack() as stack:
         table = None
@@ -133,7 +133,7 @@ def train(
         if len(groups) < len(files):
             raise CmkitError("two files have the same name, so their models would too")
         output.mkdir(parents=True, exist_ok=True)
-    _protect([*files, *(file for named in faults.values() for file in named)], *groups)
+    protect([*files, *(file for named in faults.values() for file in named)], *groups)
 
     failures = []
     train_one = partial(Job(settings, reading).train, faults=faults)
@@ -220,7 +220,7 @@ def _summarise(result: Result) -> None:
         click.echo()
 
 
-def _protect(inputs: Sequence[str], *outputs: Path | None) -> None:
+def protect(inputs: Sequence[str], *outputs: Path | None) -> None:
     """Fail before the work, not after it, and never write over the data."""
 
     def identity(path: Path) -> object:

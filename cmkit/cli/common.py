@@ -95,6 +95,14 @@ def parse_choice(text: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs} | {"type": name}
 
 
+def parse_pairs(text: str, flag: str) -> dict[str, str]:
+    """ "bpfo=3.585,bpfi=5.415" -> a table in a config."""
+    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    if not all(key.strip() and value.strip() for key, _, value in pairs):
+        raise click.BadParameter(f"{text!r} is not like key=1.5,other=2", param_hint=flag)
+    return {key.strip().lower(): value.strip() for key, _, value in pairs}
+
+
 def _as_config(flags: dict[str, Any]) -> dict[str, Any]:
     for kind in flags.keys() & {"detector", "scorer"}:
         flags[kind] = parse_choice(flags[kind])

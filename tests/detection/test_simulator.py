@@ -81,3 +81,26 @@ def test_in_real_time_it_catches_up_and_never_runs_ahead():
 def test_an_unclear_fault_is_refused(fault):
     with pytest.raises(ValidationError, match="preset"):
         SimulatorConfig(faults=[{"at": 0, **fault}])
+
+
+def test_a_drift_grows_by_the_day():
+    plan = {"period": "1h", "duration": "10d", "dwell": "3d"}
+    _, sound = play(**plan)
+    _, worn = play(**plan, faults=[{"sensor": "suction", "drift": -0.02, "at": "2d"}])
+    days = np.maximum(np.arange(240) / 24 - 2, 0)
+    assert (worn - sound)[:, SIGNALS.index("suction")] == pytest.approx(-0.02 * days)
+
+
+def test_the_accelerometer_records_a_burst_before_each_row_and_damage_grows():
+    damage = {"damage": "outer-race", "at": "1d", "size": 0, "drift": 1}
+    recording = {"rate": 10000, "burst": 0.2}
+    config = SimulatorConfig(period="1d", duration="4d", accelerometer=recording, faults=[damage])
+    source = SimulatorSource(config)
+    source.open()
+    blocks = [block for _ in range(4) for block in source.read(0)]
+    for burst, row in zip(blocks[::2], blocks[1::2], strict=True):
+        assert (burst.tags, len(burst.times), burst.times[-1]) == (("accel",), 2000, row.times[0])
+    sound, begun, worn, worse = (burst.values.std() for burst in blocks[::2])
+    assert begun == pytest.approx(sound, rel=0.1) and 1.3 * sound < worn < worse / 1.3
+    with pytest.raises(ValidationError, match="needs an accelerometer"):
+        SimulatorConfig(faults=[damage])

@@ -66,6 +66,8 @@ class Fault(Options):
     """An additive fault."""
     noise: float = Field(0.0, ge=0, allow_inf_nan=False)
     """The standard deviation of added noise."""
+    drift: float = Field(0.0, allow_inf_nan=False)
+    """How much the `bias` grows in a day, or the `size` of vibration damage."""
 
     @model_validator(mode="after")
     def _one_part(self) -> Self:
@@ -110,21 +112,31 @@ class Pump:
         self._random = np.random.default_rng(seed)
         self._state = np.linalg.solve(np.eye(len(A)) - A, B @ _commands(load))
 
-    def run(self, rows: int, load: float = 1.0, faults: Sequence[Fault] = ()) -> Floats:
-        """(rows, 8) in the order of `SIGNALS`. A `load` of 0 is a stop."""
+    def run(
+        self,
+        rows: int,
+        load: float = 1.0,
+        faults: Sequence[Fault] = (),
+        ages: Sequence[Floats] | None = None,
+    ) -> Floats:
+        """(rows, 8) in the order of `SIGNALS`. A `load` of 0 is a stop.
+
+        `ages`: for each fault, the days (rows,) for which it has drifted.
+        """
+        aged = list(zip(faults, ages or [np.zeros(rows)] * len(faults), strict=True))
         widths = [len(STATES), len(ACTUATORS), len(SIGNALS), len(SIGNALS)]
         draws = self._random.standard_normal((rows, sum(widths)))
         shocks, input_noise, fault_noise, sensor_noise = np.hsplit(draws, np.cumsum(widths[:-1]))
 
         inputs = np.tile(_commands(load), (rows, 1))
-        for fault in faults:
+        for fault, days in aged:
             if fault.actuator:
-                _spoil(inputs, ACTUATORS.index(fault.actuator), fault, input_noise)
+                _spoil(inputs, ACTUATORS.index(fault.actuator), fault, days, input_noise)
         states = self._advance(inputs @ B.T + shocks * DISTURBANCE * load)
         values: Floats = AT_REST + states @ C.T + inputs @ D.T + sensor_noise * NOISE
-        for fault in faults:
+        for fault, days in aged:
             if fault.sensor:
-                _spoil(values, SIGNALS.index(fault.sensor), fault, fault_noise)
+                _spoil(values, SIGNALS.index(fault.sensor), fault, days, fault_noise)
         return values
 
     def _advance(self, pushes: Floats) -> Floats:
@@ -143,5 +155,6 @@ def _commands(load: float) -> Floats:
     return np.array([1.0 if name == "inlet" else load for name in ACTUATORS])
 
 
-def _spoil(values: Floats, column: int, fault: Fault, noise: Floats) -> None:
-    values[:, column] = fault.gain * values[:, column] + fault.bias + fault.noise * noise[:, column]
+def _spoil(values: Floats, column: int, fault: Fault, days: Floats, noise: Floats) -> None:
+    bias = fault.bias + fault.drift * days
+    values[:, column] = fault.gain * values[:, column] + bias + fault.noise * noise[:, column]

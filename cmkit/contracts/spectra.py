@@ -1,0 +1,38 @@
+"""The spectra behind a vibration diagnosis, reduced for drawing."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Curve(_Part):
+    """`values[i]` is at `start + i * step` Hz."""
+
+    start: float
+    step: float
+    values: tuple[float, ...]
+
+
+class Mark(_Part):
+    """A defect frequency: as measured if it was `found`, and else the nominal one."""
+
+    label: str
+    hertz: float
+    found: bool
+
+
+class Spectra(_Part):
+    signal: str
+    unit: str
+    rpm: float
+    spectrum: Curve
+    """RMS in the signal's unit, up to half the sample rate."""
+    low_spectrum: Curve
+    """The same in more detail, around the shaft's harmonics."""
+    envelope: Curve
+    """The spectrum of the squared envelope, in percent of its mean."""
+    band: tuple[float, float]
+    """In Hz: what the envelope was taken of."""
+    marks: tuple[Mark, ...]

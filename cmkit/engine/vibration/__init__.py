@@ -1,0 +1,1 @@
+"""Vibration: features of a waveform, and faults named from its spectra."""
