@@ -112,3 +112,20 @@ def test_a_name_stays_one_part_of_a_path():
 def test_durations(text, seconds):
     assert parse_duration(text) == pytest.approx(seconds)
     assert parse_duration(spell_duration(seconds)) == pytest.approx(seconds, rel=0.01)
+
+
+def test_a_template_can_build_on_another_but_not_on_itself(tmp_path):
+    (path := tmp_path / "c.toml").write_text(
+        text := """
+        sources.s = "simulator"
+        templates.machine = { source = "s", period = "1s", signals.current = "{asset}/amps" }
+        templates.pump = { template = "machine", period = "2s", signals.flow = "{asset}/flow" }
+        assets.p1.template = "pump"
+        """
+    )
+    asset = load_config(path).assets["p1"]
+    assert (asset.period, asset.tags) == (2, {"current": "p1/amps", "flow": "p1/flow"})
+    for parent, problem in (("pump", "circle: pump -> pump"), ("machin", "mean 'machine'")):
+        path.write_text(text.replace('"machine"', f'"{parent}"'))
+        with pytest.raises(CmkitError, match=rf"templates\.pump\.template: .*{problem}"):
+            load_config(path)

@@ -69,11 +69,17 @@ def _expand(name: str, own: Any, templates: Any) -> Any:
     if not isinstance(own, dict) or "template" not in own:
         return own
     known = templates if isinstance(templates, dict) else {}
-    template = str(own.pop("template"))
-    if not isinstance(known.get(template), dict):
-        hint = suggestion(template, known)
-        raise CmkitError(f"assets.{name}.template: no template is named {template!r}{hint}")
-    merged = _merge(known[template], own)
+    merged, place, used = own, f"assets.{name}", list[str]()
+    while "template" in merged:
+        template = str(merged.pop("template"))
+        if not isinstance(known.get(template), dict):
+            hint = suggestion(template, known)
+            raise CmkitError(f"{place}.template: no template is named {template!r}{hint}")
+        if template in used:
+            circle = " -> ".join([*used, template])
+            raise CmkitError(f"{place}.template: the templates form a circle: {circle}")
+        merged, place = _merge(known[template], merged), f"templates.{template}"
+        used.append(template)
     variables = merged.pop("vars", {})
     if not isinstance(variables, dict):
         raise CmkitError(f'assets.{name}.vars: write a table, as in {{ line = "2" }}')

@@ -83,6 +83,10 @@ class SourceContext:
     """A folder of the source's own that outlives restarts. It may not exist yet."""
     since: datetime | None = None
     """The host has all data up to here. A source that can deliver again starts at this time."""
+    since_of: Mapping[str, datetime | None] = field(default_factory=dict)
+    """The same for each tag, as it stood at the start. None for the tags of a new asset."""
+    until: datetime | None = None
+    """Set when only the past is wanted, for an asset's `history`. The source may end there."""
     history: float = 0.0
     """While `since` is None: the seconds of past data that the assets would like to learn from."""
     probing: bool = False

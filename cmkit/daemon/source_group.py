@@ -97,6 +97,10 @@ class SourceGroup:
         )
         self.liveness.nothing_comes()
         self._tell_progress()
+        latest_first = sorted(self.assets.values(), key=lambda asset: -(asset.floor or 0))
+        self.context.since_of = {
+            tag: to_datetime(a.floor) if a.floor else None for a in latest_first for tag in a.tags
+        }
         self.reader.thread.start()
 
     def step(self, trainer: Trainer) -> None:
