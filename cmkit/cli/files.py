@@ -42,7 +42,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "multiple": True,
         "help": "A value of the quality column that means good. Can be repeated.",
     },
-    "sheet": {"metavar": "NAME", "help": "Sheet of a workbook.  [default: the largest]"},
+    "sheet": {"metavar": "NAME", "help": "Sheet of a workbook, TDMS group or MATLAB variable."},
     "encoding": {"metavar": "NAME", "help": "For text not in UTF-8, UTF-16 or Windows-1252."},
 }
 
@@ -84,8 +84,8 @@ def _open(file: Path, reading: "ReadOptions") -> "Table":
 def inspect(file: Path, as_table: bool, reading: "ReadOptions") -> None:
     """Say how a data file is read, and how good its signals are.
 
-    FILE is delimited text (gzipped or not), Parquet, xlsx or WAV. Every other command reads it in
-    the same way, and takes the same flags.
+    FILE is delimited text, Parquet, Excel, WAV, TDMS, MATLAB, NumPy, UFF or LabVIEW data, gzipped
+    or not. Every other command reads it in the same way, and takes the same flags.
     """
     table = _open(file, reading)
     if as_table:

@@ -9,10 +9,12 @@ from cmkit.contracts.source import Block, Floats, SourceContext
 
 # No measurement is this large. The largest 32-bit float (3.4e38) and SCPI's 9.9e37 lie beyond it.
 _HUGE = 1e30
+# Recorders write these for under and over range.
+_LONG = (9999999.0, 99999999.0, 999999999.0, 9999999999.0)
 # Each marker as written, and as it comes out of a 32-bit float.
 _NINES = [
     (marker, float(np.float32(marker)))
-    for marker in (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0)
+    for marker in (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0, *_LONG, *np.negative(_LONG))
 ]
 _NEAR = 2
 """A signal that has come within this factor of a marker can really take that value."""
@@ -29,10 +31,11 @@ class Markers:
         found = np.abs(values) >= _HUGE
         if not _may_have_markers(values):
             return found
-        ordinary = ~np.isin(values, _NINES)
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
         for marker, single in _NINES:
-            if marker not in self._in_range:
-                near = ordinary & (values > marker * _NEAR) & (values < marker / _NEAR)
+            ends = marker / _NEAR, marker * _NEAR
+            if marker not in self._in_range and low < max(ends) and high > min(ends):
+                near = ~np.isin(values, _NINES) & (values > min(ends)) & (values < max(ends))
                 before = ~np.logical_or.accumulate(near)
                 found |= before & ((values == marker) | (values == single))
                 if near.any():
@@ -62,4 +65,4 @@ class MarkerFilter:
 
 
 def _may_have_markers(values: Floats) -> bool:
-    return bool(((values < _NINES[0][0] / _NEAR) | (values >= _HUGE)).any())
+    return bool(((values < _NINES[0][0] / _NEAR) | (values > _LONG[0] / _NEAR)).any())

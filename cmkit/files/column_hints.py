@@ -52,7 +52,7 @@ class Column:
         spread = arrow.select(filled, np.unique(rows.astype(np.intp)))
         return [" ".join(text.split()) for text in spread.cast(pa.string()).to_pylist()]
 
-    def all_match(self, pattern: str) -> bool:
+    def all_match(self, pattern: str | re.Pattern[str]) -> bool:
         return bool(self.examples) and all(re.fullmatch(pattern, text) for text in self.examples)
 
     @cached_property

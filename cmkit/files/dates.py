@@ -1,10 +1,11 @@
 """Dates and times of day from text."""
 
 import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime, timedelta, timezone
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from cmkit.contracts.source import Times
 from cmkit.files import arrow, spelling
 from cmkit.files.arrow import Cells, Codes, Mask
 from cmkit.files.options import DateOrder
+from cmkit.files.zones import stated_offset
 from cmkit.times import SECOND
 
 DAY = 86400 * SECOND
@@ -61,6 +63,32 @@ def split_stamps(cells: Cells, pattern: str) -> Stamps:
     seconds = np.where(short, seconds // 60, seconds)
     dates, zones = arrow.distinct(part["date"]), arrow.distinct(part["zone"])
     return Stamps(*dates, seconds * SECOND + nanos, *zones, known & ~(short & dated))
+
+
+def stated_times(texts: Sequence[str]) -> Iterator[datetime | None]:
+    """Each text's time, with a zone if it gives one; None where it is not clearly one time.
+
+    They come at no regular pace, so only a date that does not exist rules an order out.
+    """
+    stamps = split_stamps(arrow.from_texts(texts), spelling.STAMP)
+    dates, every = list(filter(None, stamps.dates)), get_args(DateOrder)
+    possible = [o for o in every if all(day_number(date, o) is not None for date in dates)]
+    for row in range(len(texts)):
+        date, zone = stamps.dates[stamps.date_codes[row]], stamps.zones[stamps.zone_codes[row]]
+        day_first = ("." in date or not needs_order(date)) and "dmy" in possible
+        orders: Sequence[DateOrder] = ["dmy"] if day_first else possible or every
+        days = {day_number(date, order) for order in orders} if stamps.known[row] else set()
+        offset = stated_offset(zone) if zone else None
+        if len(days) != 1 or (day := days.pop()) is None or (zone and offset is None):
+            yield None
+            continue
+        tzinfo = None if offset is None else timezone(timedelta(microseconds=offset // 1000))
+        since_1970 = timedelta(days=day, microseconds=round(stamps.clock[row] / 1000))
+        yield datetime(1970, 1, 1, tzinfo=tzinfo) + since_1970
+
+
+def single_time(text: str) -> datetime | None:
+    return next(stated_times([text]))
 
 
 def _tidy(cells: Cells) -> Cells:

@@ -1,18 +1,18 @@
 """A list of events, such as a maintenance log. Unlike in a recording, no row may be lost."""
 
+import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from cmkit.errors import CmkitError, blamed_on
-from cmkit.files import arrow, spelling
-from cmkit.files.date_order import ORDERS
-from cmkit.files.dates import day_number, split_stamps
+from cmkit.files import spelling
+from cmkit.files.dates import stated_times
 from cmkit.files.header import Row, split
-from cmkit.files.options import DateOrder
-from cmkit.files.text import find_encoding
-from cmkit.files.zones import stated_offset
+from cmkit.files.scales import SERIAL, epoch, is_serial
+from cmkit.files.text import read_text
+from cmkit.times import SECOND, to_datetime
 
 MOST_BYTES = 10_000_000
 
@@ -33,7 +33,7 @@ def read_event_list(path: Path) -> list[ListedEvent]:
         if path.stat().st_size > MOST_BYTES:
             raise CmkitError(f"a list of events may have at most {MOST_BYTES // 10**6} MB")
         with path.open("rb") as file:
-            text = path.read_text(find_encoding(file), "replace").lstrip("\ufeff")
+            text = read_text(file)
         names, rows = _table(text.split("\n"))
         records = [dict(zip(names, row.cells, strict=False)) for row in rows]
         starts = [record.get("start", "") for record in records]
@@ -58,21 +58,20 @@ def _table(lines: Sequence[str]) -> tuple[list[str], list[Row]]:
 
 
 def _times(texts: list[str], lines: list[int]) -> Iterator[datetime]:
-    """Events come at no regular pace, so only a date that does not exist rules an order out."""
-    stamps = split_stamps(arrow.from_texts(texts), spelling.STAMP)
-    dates = list(filter(None, stamps.dates))
-    possible = [o for o in ORDERS if all(day_number(date, o) is not None for date in dates)]
-    for row, text in enumerate(texts):
-        date, zone = stamps.dates[stamps.date_codes[row]], stamps.zones[stamps.zone_codes[row]]
-        orders: list[DateOrder] = ["dmy"] if "." in date and "dmy" in possible else possible
-        days = (
-            {day_number(date, order) for order in orders or ORDERS} if stamps.known[row] else set()
-        )
-        offset = stated_offset(zone) if zone else None
-        if len(days) != 1 or (day := days.pop()) is None or (zone and offset is None):
+    for text, line, time in zip(texts, lines, stated_times(texts), strict=True):
+        if not (time := time or _counted(text)):
             raise CmkitError(
-                f"line {lines[row]}: {text!r} is not clearly one time; write it as 2024-03-01T12:00"
+                f"line {line}: {text!r} is not clearly one time; write it as 2024-03-01T12:00"
             )
-        tzinfo = None if offset is None else timezone(timedelta(microseconds=offset // 1000))
-        since_1970 = timedelta(days=day, microseconds=int(stamps.clock[row]) // 1000)
-        yield datetime(1970, 1, 1, tzinfo=tzinfo) + since_1970
+        yield time
+
+
+def _counted(text: str) -> datetime | None:
+    """A spreadsheet's serial days, which are by the wall clock, or a count since 1970."""
+    if not re.fullmatch(r"\d+(?:[.,]\d+)?", text):
+        return None
+    number = float(text.replace(",", "."))
+    if not (scale := SERIAL if is_serial(number) else epoch(number)):
+        return None
+    time = to_datetime(round((number - scale.zero) * scale.tick / SECOND) * SECOND)
+    return time.replace(tzinfo=None) if scale.local else time

@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from cmkit.files import spelling
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 OPEN_QUOTE = re.compile(r'(?:^|[,;\t|] ?)"(?:[^"]|"")*\Z', re.MULTILINE)
+_SETTING = re.compile(r"^[^\[(]*=|^\s*\[[^\]]*\]\s*$")  # as in an INI file
 _BODY_LINES = 40
 _MOST_LINES_IN_ROW = 20
 # Between spaces, a date stays with its time and a name with its unit.
@@ -99,6 +100,10 @@ def find_header(lines: Sequence[str], separator: str) -> Header:
     first = body.first_row(rows)
     wide_enough = (row for row in reversed(rows[:first]) if not body.is_remark(row))
     above = [_clean(row) for row in takewhile(body.may_be_header, wide_enough)][::-1]
+    if separator == " ":  # any line has several words, so settings must be told from names
+        settings = [row.line for row in above if _SETTING.search(lines[row.line])]
+        above = [row for row in above if row.line > max(settings, default=-1)]
+    above = [row for row in above if not body.is_stray(row)]
     for row in (*above[-1:], rows[first]):
         _check_upright(row)
     if not above:
@@ -155,15 +160,21 @@ def _check_upright(row: Row) -> None:
 def _combine(chosen: Row, above: list[Row], below: list[Row]) -> list[str]:
     """Names that are missing or not unique take more from the header's other rows."""
     names = chosen.cells
-    for row in (*above[-1:], *below[:1]):
-        if row.line < chosen.line and abs(row.line - chosen.line) > 1:
-            continue
+    for row in (*(row for row in above[-1:] if row.line == chosen.line - 1), *below):
         repeated = {name for name, count in Counter(names).items() if name and count > 1}
         other = [_cell(row, column) for column in range(len(names))]
         # A group's name stands over its first column only.
-        groups: Iterator[str] = accumulate(other, lambda last, cell: cell or last)
+        groups: Iterable[str] = accumulate(other, lambda last, cell: cell or last)
+        if row in below:  # it has details of single columns, which matter only where they differ
+            groups, variants = (
+                other,
+                Counter(name for name, _ in set(zip(names, other, strict=True))),
+            )
+            repeated = {name for name in repeated if variants[name] > 1}
         names = [
-            f"{group} {name}".strip() if name in repeated else name or own
+            f"{group} {name}".strip()
+            if name in repeated
+            else name or (own if row not in below[1:] else "")
             for name, own, group in zip(names, other, groups, strict=True)
         ]
     for row in below:
@@ -234,6 +245,11 @@ class _Body:
 
     def may_be_header(self, row: Row) -> bool:
         return 2 * _width(row.cells) >= len(self.used)
+
+    def is_stray(self, row: Row) -> bool:
+        """A line with numbers that has too few cells to name the columns."""
+        numbers = any(map(is_data, row.cells)) and not any(map(spelling.suggests_time, row.cells))
+        return numbers and len(row.cells) < self.used[-1] + 1 - (self.times[:1] == (0,))
 
     def holds_units(self, row: Row, earlier: Row) -> bool:
         """Signals may be called V and A, so the first row to name the time holds names."""

@@ -21,6 +21,8 @@ _OWNER = r"(?:device|asset|machine|equipment|station|site|location|host|unit|mea
 _NUMBERED = r"(?:.* )?(?:numeric|tag|item|sensor|device|machine|asset)?id|tag ?index|table"
 _IDENTIFYING = f"{_TAG}|{_OWNER}|{_NUMBERED}"
 _SENDER_NUMBER = rf"(?:{_OWNER}|sensor|node|metadata) ?id"
+_SERIAL = r"(?:.* )?(?:serial(?: (?:no|nr|num|number))?|serien(?:nummer|nr)|s ?n|imei|firmware)"
+_DEVICE = rf"(?:{_OWNER}|meter|logger|sensor|probe|zähler)(?: ?(?:id|no|nr|num|number|nummer))?"
 _UNIT = r"(?:eng(?:ineering)? ?)?units?(?: of measure(?:ment)?)?|uom|einheit"
 
 
@@ -75,6 +77,7 @@ def _long(sheet: Sheet, group: Group, options: ReadOptions) -> Layout | None:
 
 def _value_columns(columns: list[Column]) -> list[Column]:
     numbers = without(of_kind("number", columns), *called(_NUMBERED, columns))
+    numbers = without(numbers, *filter(_is_serial_number, numbers))
     if len(numbers) > 1:
         return called(_VALUE, numbers)
     return numbers or called(f"{_VALUE}|state", columns)
@@ -85,10 +88,11 @@ def _wide(sheet: Sheet, groups: list[Group], options: ReadOptions) -> Layout:
     columns = [column for group in groups for column in group.columns]
     given = named(options.tag_column, columns)
     judges = called(f"{QUALITY}|{STATUS}", columns)
+    units = [c for c in of_kind("text", called(_UNIT, columns)) if c.all_match(spelling.UNIT)]
     labels = []
     if len(groups) == 1 and groups[0].clock.columns:
         likely = [*called(_IDENTIFYING, columns), *(c for c in columns if c.is_label)]
-        labels = without(dict.fromkeys(likely), *judges, *given)
+        labels = without(dict.fromkeys(likely), *judges, *given, *units)
     survey = Survey(sheet, groups[0].clock, [*given, *labels, *judges])
     keys = survey.untangling(given or _taking_turns(labels, columns, survey), labels)
     unnamed = without(of_kind("text", labels), *called(STATE, labels))
@@ -98,12 +102,27 @@ def _wide(sheet: Sheet, groups: list[Group], options: ReadOptions) -> Layout:
     qualities = [Quality(judge, survey.labels(judge), options.good_quality) for judge in judges]
     qualities = [quality for quality in qualities if quality.is_about_values]
     names = called(_IDENTIFYING, labels if keys else of_kind("text", labels))
+    names += filter(_is_serial_number, columns)
+    if keys and len(of_kind("number", without(columns, *names, *keys, *judges))) == 1:
+        names += labels  # it is long form, where a row has one value
     not_values = [*keys, *names, *(quality.column for quality in qualities)]
     values = without(columns, *not_values)
     numbered = len(called(r".* \d+", judges)) > 1  # each signal has one, even if it is all blank
     alone = len(qualities) == 1 and not numbered
     judged = {value: q for q in qualities for value in _judged_by(q.column, values, alone)}
-    return Layout([Group(clock, without(own, *not_values)) for clock, own in groups], keys, judged)
+    unit = units[0] if without(units, *keys) and len(of_kind("number", values)) == 1 else None
+    groups = [Group(clock, without(own, *not_values, *units)) for clock, own in groups]
+    return Layout(groups, keys, judged, unit)
+
+
+def _is_serial_number(column: Column) -> bool:
+    """By its name, or as one long whole number in a column that is named for equipment."""
+    if spelling.unit_in(column.name) or not column.all_match(r"[\w -]*\d[\w -]*"):
+        return False
+    fixed = column.is_called(f"{_DEVICE}|{_NUMBERED}") and len(column.cells.unique()) == 1 < len(
+        column.cells
+    )
+    return column.is_called(_SERIAL) or (fixed and len(column.examples[0]) > 4)
 
 
 def _taking_turns(labels: list[Column], columns: list[Column], survey: Survey) -> list[Column]:

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmkit.contracts.markers import Markers
 from cmkit.contracts.source import Floats
 from cmkit.contracts.states import is_state_code, state_code
 from cmkit.errors import CmkitError
@@ -21,7 +23,6 @@ from cmkit.files.spelling import MISSING
 from cmkit.files.words import Words
 
 _PREFIXES = dict(zip("pnµμumchkMG", (-12, -9, -6, -6, -6, -3, -2, 2, 3, 6, 9), strict=True))
-_SENTINELS = (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0)
 _MOST_TEXTS = 50
 _PLAIN_SIGNS = str.maketrans("\u2212\u2013\uff0d\uff0e\uff0c\u2019\xa0\u202f\u2009", "---.,'   ")
 _SPELLED = re.compile(
@@ -29,7 +30,14 @@ _SPELLED = re.compile(
     r"""(?:[eEdD](?P<power>[-+]?\d{1,3}))?(?P<end>[-)"]?) ?"""
     r"(?P<unit>(?:[^\W\d_]|[%‰°℃℉]|1/)[^\s,;:]{0,11}(?: (?i:[ad]c|rms|pk|[cf]))?)?"
 )
+_DECLARED = re.compile(
+    r"(?i)(?:missing|no[ _]?data|no[ _]?value|null|fill|invalid|error|burn[ -]?out|open[ _]?circuit"
+    r"|(?:plus|minus|[+-])[ _]?over|(?:over|under|out[ _]of)[ _-]?(?:range|flow|load))"
+    r"(?:[ _]?(?:data|values?|code|marker|flag|indicator))*[\t :;,=\"]+(?:is |as )?"
+    r"([-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
+)
 _GROUPED = r"\d*|\d{1,3}(?:[.,' ]\d\d\d?)*[.,' ]\d{3}"
+_LIKE_A_SERIAL = r"\d\d|[05-9]|^[A-Z]+\d[A-Z]|^[A-Z]{5}"  # what follows the 1 in 1ABC0042
 _EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
 
 
@@ -73,6 +81,12 @@ def find_marks(sheet: Sheet, given: str | None) -> Marks:
     return Marks(None, usual)
 
 
+def declared_markers(title: str) -> list[float]:
+    """From a header's "Missing value: -99.9". A small number after such words is a count."""
+    numbers = (float(text.replace(",", ".")) for text in _DECLARED.findall(title))
+    return [number for number in numbers if not -99 < number < 999]
+
+
 def rescale(unit: str, target: str) -> float:
     """What turns kW into W; NaN where more than the prefix differs."""
     if not unit or unit == target:
@@ -89,7 +103,9 @@ def rescale(unit: str, target: str) -> float:
 class Numbers:
     """Reads the cells of one signal, batch after batch, and keeps count of those that are bad."""
 
-    def __init__(self, unit: str, marks: Marks) -> None:
+    def __init__(self, unit: str, marks: Marks, declared: Sequence[float] = ()) -> None:
+        """`declared`: numbers that the file says are no values."""
+        self._markers, self._declared = Markers(), declared
         self.unit = unit
         self.rows = self.good = 0
         self.words = Words()
@@ -199,7 +215,8 @@ class Numbers:
 
     def _in_one_unit(self, found: list[tuple[float, str]], counts: Lines, bare: int) -> Floats:
         """If most numbers have a unit, the first sets it. Otherwise "404 Error" is no number."""
-        if not self.unit and not self.good and (first := next((u for _, u in found if u), "")):
+        units = (unit for _, unit in found if unit and not re.search(_LIKE_A_SERIAL, unit))
+        if not self.unit and not self.good and (first := next(units, "")):
             fits = [bool(unit) and rescale(unit, first) > 0 for _, unit in found]
             if 2 * counts[fits].sum() > bare + counts[[np.isfinite(n) for n, _ in found]].sum():
                 self.unit = first
@@ -209,14 +226,13 @@ class Numbers:
         return np.array([number * factors[unit] for number, unit in found])
 
     def _without_markers(self, values: Floats) -> Floats:
-        """Loggers write -9999 or 9.9e37 for "no value"."""
-        if np.fmin.reduce(values) > -9999 and np.fmax.reduce(values) < 1e30:
+        markers = self._markers.find(values)
+        if self._declared:
+            markers |= np.isin(values, self._declared)
+        if not markers.any():
             return values
-        sentinels = np.isin(values, _SENTINELS)
-        within_range = (~sentinels & (values < -5000) & (values > -1e30)).any()
-        markers = (np.abs(values) >= 1e30) | (sentinels & ~within_range)
         for marker, times in zip(*np.unique(values[markers], return_counts=True), strict=True):
-            self.count_bad(f"{marker:g}", int(times))
+            self.count_bad(f"{marker:.10g}", int(times))
         return np.where(markers, np.nan, values)
 
 

@@ -54,7 +54,7 @@ class ReadOptions(Options):
     good_quality: tuple[str, ...] = ()
     """The values of the quality column that mean good."""
     sheet: str | None = None
-    """The sheet of a workbook. Otherwise the largest."""
+    """A workbook's sheet (otherwise the largest), a TDMS group or a MATLAB variable."""
     encoding: str | None = None
     """For text that is not UTF-8, UTF-16 or Western Windows, as in "cp1251" or "shift_jis"."""
 

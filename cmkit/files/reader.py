@@ -15,8 +15,8 @@ from cmkit.files.clocks import Clock, Moments
 from cmkit.files.column_hints import Column, columns_of
 from cmkit.files.keys import combine
 from cmkit.files.layout import find_layout
-from cmkit.files.numbers import Numbers, find_marks, rescale
-from cmkit.files.options import ReadOptions, find_zone
+from cmkit.files.numbers import Numbers, declared_markers, find_marks, rescale
+from cmkit.files.options import ReadOptions, find_zone, setting
 from cmkit.files.sheet import (
     MAX_COLUMNS,
     CellBatch,
@@ -27,7 +27,7 @@ from cmkit.files.sheet import (
     unknown_name,
 )
 from cmkit.files.time_columns import Group
-from cmkit.files.zones import LocalTimes, stated_zone
+from cmkit.files.zones import LocalTimes, header_zone
 
 _BATCH_CELLS = 2_000_000
 _UNREADABLE = "rows left out because their time cannot be read"
@@ -82,6 +82,7 @@ class Reader:
         self.numbers: dict[str, Numbers] = {}
         """By signal, in order of appearance."""
         self.rows = 0
+        self._declared = declared_markers(sheet.title)
         self.zone = find_zone(self._zone_name())
         if not self.layout.keys:
             self.check_ignored()
@@ -128,13 +129,16 @@ class Reader:
 
     def _zone_name(self) -> str:
         sheet, clock = self.sheet, self.layout.groups[0].clock
-        name = " ".join(f"{c.name} {c.unit}" for c in clock.columns)
-        stated = stated_zone(name, sheet.title)
-        if clock.columns and clock.read(sheet.sample).local.any():
-            given = self._options.timezone
-            zone = f"{stated}, as the header says" if stated else given or "UTC, for want of a zone"
-            sheet.account.notes.append(f"times are taken to be in {zone}")
-        return stated or self._options.timezone or "UTC"
+        name, given = " ".join(f"{c.name} {c.unit}" for c in clock.columns), self._options.timezone
+        if not clock.columns or not clock.read(sheet.sample).local.any():
+            return given or "UTC"
+        stated = header_zone(name, sheet.title, given)
+        zone = f"{stated}, as the header says" if stated else given or "UTC, for want of a zone"
+        sheet.account.notes.append(f"times are taken to be in {zone}")
+        if not (stated or given) and (line := re.search(r"(?i)time[ _]?zone.{1,40}", sheet.title)):
+            said, flag = " ".join(line[0].split()), setting("timezone", "ZONE")
+            sheet.account.warn(f"{said!r} is unclear, so times were read as UTC; see {flag}")
+        return stated or given or "UTC"
 
     def _without_markers(self, batch: CellBatch) -> CellBatch:
         """WinCC logs its own starts and stops under tags such as $RT_OFF$."""
@@ -181,7 +185,7 @@ class Reader:
             self._met += [key, name] if key else []
             if not self._is_ignored(name) and not self._is_ignored(key):
                 signals[column] = name
-                self.numbers.setdefault(name, Numbers(column.unit, column.marks))
+                self.numbers.setdefault(name, Numbers(column.unit, column.marks, self._declared))
         if len(self.numbers) > MAX_COLUMNS:
             raise CmkitError(f"there are more than {MAX_COLUMNS} tags, which is the limit")
         self._series[index, key] = series = _Series(group.clock, self.zone, signals)

@@ -43,8 +43,8 @@ class Scale(NamedTuple):
     """Times are rounded to this many nanoseconds, below which the numbers say nothing."""
 
 
-_SERIAL = Scale("a spreadsheet's serial days", DAY, 25569, local=True)
-_LABVIEW = Scale("seconds since 1904, as LabVIEW counts", SECOND, 2082844800)
+SERIAL = Scale("a spreadsheet's serial days", DAY, 25569, local=True)
+LABVIEW = Scale("seconds since 1904, as LabVIEW counts", SECOND, 2082844800)
 
 
 def epoch(number: float) -> Scale | None:
@@ -52,10 +52,10 @@ def epoch(number: float) -> Scale | None:
     for unit in ("s", "ms", "us", "ns"):
         if 6.3e8 < number * TICKS[unit] / SECOND < 3.2e9:
             return Scale(f"{unit} since 1970", TICKS[unit])
-    return _LABVIEW if 3.2e9 <= number < 4.3e9 else None
+    return LABVIEW if 3.2e9 <= number < 4.3e9 else None
 
 
-def _is_serial(number: float) -> bool:
+def is_serial(number: float) -> bool:
     return 29221 < number < 69807  # the years 1980 to 2090
 
 
@@ -63,14 +63,14 @@ def day_of(number: float) -> int | None:
     """Days since 1970, if the number is a date by any count. WinCC's is in millionths of a day."""
     if scale := epoch(number):
         return int((number - scale.zero) * scale.tick // DAY)
-    return next((int(n) - _SERIAL.zero for n in (number, number / 1e6) if _is_serial(n)), None)
+    return next((int(n) - SERIAL.zero for n in (number, number / 1e6) if is_serial(n)), None)
 
 
 def find_scale(column: Column, given: TimeUnit | None, account: Account) -> Scale:
     if not len(column.values):
         raise CmkitError(f"the column {column.name!r} holds no times")
     scale = _scale(column, given, account)
-    if scale is _SERIAL:  # a spreadsheet keeps milliseconds, but may show fewer digits
+    if scale is SERIAL:  # a spreadsheet keeps milliseconds, but may show fewer digits
         decimals = max(len(text.replace(",", ".").partition(".")[2]) for text in column.examples)
         return scale._replace(grain=TICKS["ms" if decimals > 8 else "s"])
     blur = np.spacing(np.abs(column.values).max()) * scale.tick
@@ -79,16 +79,16 @@ def find_scale(column: Column, given: TimeUnit | None, account: Account) -> Scal
 
 def _scale(column: Column, given: TimeUnit | None, account: Account) -> Scale:
     if given:
-        return _SERIAL if given == "excel" else Scale(f"{given} from 1970 on", TICKS[given])
+        return SERIAL if given == "excel" else Scale(f"{given} from 1970 on", TICKS[given])
     values = column.values
     label = re.sub(r"[\W_]+", " ", f"{column.words} {column.name} {column.unit}").lower()
     stated = (unit for unit, word in UNIT_WORDS.items() if re.search(rf"\b(?:{word})\b", label))
     unit = next(stated, None)
-    if unit in (None, "d") and _is_serial(values.min()) and _is_serial(values.max()):
+    if unit in (None, "d") and is_serial(values.min()) and is_serial(values.max()):
         # Times of day are odd fractions of a day, while elapsed seconds are round.
         odd = (np.abs(values * 1e4 - np.rint(values * 1e4)) > 1e-3).any()
         if unit or "dat" in label or (odd and (np.abs(np.diff(values)) < 1).all()):
-            return _SERIAL
+            return SERIAL
         raise CmkitError(
             f"line {column.lines[0]}: the time {values[0]:g} may be seconds or a spreadsheet's "
             f"date; give {setting('time_unit', 's or --time-unit excel')}"

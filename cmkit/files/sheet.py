@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -81,6 +81,8 @@ class Sheet(ABC):
     title = ""
     """The text above the data, which may name a time zone or a date format."""
     separator = ""
+    clocks: Mapping[int, range] = {}
+    """Where the format says so: each column of times, with the columns that it is for."""
     done = 0.0
     """How far `batches` has come, from 0 to 1."""
 

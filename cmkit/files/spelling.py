@@ -41,11 +41,12 @@ _NUMBER = re.compile(r"[-+\u2212(]?(?:\d+(?:[.,' ]\d{3})*[.,]?\d*|[.,]\d+)(?:[eE
 
 _UNIT_ATOM = (
     r"[nµμumchkMG]?(?:m|g|s|A|V|W|Wh|VA|var|Hz|Pa|bar[ag]?|N|Nm|J|[lL]|S|Ω|Ohm|mol|Ah|T)"
+    r"|[℃℉]"
     r"|[°ºo]?[CFK]|(?i:deg ?[cf]?|°|%|‰|% ?rh|rh|rpm|psi[ag]?|pp[mb]|ph|dba?|min|h|hrs?|sec|d|t|u"
     r"|in|ft|gal|[gl]p[mh]|s?cfm|ips|mils?|amps?|volts?|watts?|hp|lbs?|lbf|rad|rev|lux|ntu|1|-"
     r"|mmhg|inh2o|counts?|bool|utc|units?|celsius|percent|seconds?|[va]?[ad]c|rms|pk)"
 )
-_UNIT = re.compile(
+UNIT = re.compile(
     rf"(?:{_UNIT_ATOM})(?:\^?-?[1-4²³])?(?:[/*·. ](?:{_UNIT_ATOM})(?:\^?-?[1-4²³])?)*"
 )
 
@@ -64,7 +65,7 @@ def kind(cell: str) -> Kind:
         return "text"
     number = _NUMBER.match(text)
     unit = text[number.end() :].strip() if number else "?"
-    if not unit or (not unit[0].isdigit() and _UNIT.fullmatch(unit)):
+    if not unit or (not unit[0].isdigit() and UNIT.fullmatch(unit)):
         return "number"
     for pattern, replacement in REWRITES if ":" in text else ():
         text = re.sub(pattern, replacement, text)
@@ -89,12 +90,14 @@ def suggests_time(name: str) -> bool:
 
 
 def is_unit(cell: str) -> bool:
-    return len(cell) < 25 and bool(re.fullmatch(r"\[.*\]|\(.*\)", cell) or _UNIT.fullmatch(cell))
+    return len(cell) < 25 and bool(re.fullmatch(r"\[.*\]|\(.*\)", cell) or UNIT.fullmatch(cell))
 
 
 def unit_in(name: str) -> str:
     """The unit in "Flow [m3/h]", "Flow (m3/h)" or "Temp, °C (serial 1)"."""
-    if found := re.search(r"\[([^\[\]]*[^\[\]\d][^\[\]]*)\]", name[:200]):
-        return found[1].strip()
-    pieces = (piece.strip() for piece in re.split(r"[,()\uff08\uff09]", name)[1:])
-    return next((piece for piece in pieces if is_unit(piece) and not piece.isdigit()), "")
+    pieces = [piece.strip() for piece in re.split(r"[,()\[\]\uff08\uff09]", name[:200])[1:]]
+    if known := [piece for piece in pieces if is_unit(piece) and not piece.isdigit()]:
+        return known[-1]
+    # Brackets hold tags and descriptions too, so an unknown unit must be short and come last.
+    found = re.search(r"\[(?!\d+\])([^\[\] ]{1,12}|[^\[\]]{1,8})\]$", name)
+    return found[1].strip() if found else ""

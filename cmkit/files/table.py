@@ -11,7 +11,8 @@ import numpy as np
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.contracts.states import is_state_code
 from cmkit.errors import CmkitError, blamed_on
-from cmkit.files.formats import frame_sheet, open_sheet
+from cmkit.files.formats import open_sheet
+from cmkit.files.formats.typed import frame_sheet
 from cmkit.files.options import ReadOptions, setting
 from cmkit.files.reader import Reader
 from cmkit.files.rows import LongRows, WideRows
@@ -185,13 +186,23 @@ def _naming(path: Path | str) -> Iterator[None]:
 
 
 def open_table(
-    path: Path | str, options: ReadOptions | None = None, progress: Progress | None = None
+    path: Path | str,
+    options: ReadOptions | None = None,
+    progress: Progress | None = None,
+    *,
+    growing: bool = False,
 ) -> Table:
-    """Read a whole file, so that whatever is wrong with it is known before any result."""
+    """Read a whole file, so that whatever is wrong with it is known before any result.
+
+    With `growing`, a last line that has no line end is left out, as it may be half written.
+    """
     options = options or ReadOptions()
     with _naming(path), ExitStack() as stack:
-        sheet = open_sheet(Path(path), options, stack, growing=False)
-        return Table(Reader(sheet, options), progress)
+        sheet = open_sheet(Path(path), options, stack, growing)
+        table = Table(Reader(sheet, options), progress)
+        if isinstance(sheet, TextSheet) and sheet.has_unended_line:
+            table.warnings.append("the last line is left out until it has its line end")
+        return table
 
 
 def frame_table(frame: "pd.DataFrame", options: ReadOptions | None = None) -> Table:
@@ -208,7 +219,7 @@ class GrowingFile:
         with _naming(path), ExitStack() as stack:
             sheet = open_sheet(path, options, stack, growing=True)
             if not isinstance(sheet, TextSheet):
-                raise CmkitError("only a text file can be followed")
+                raise CmkitError("only delimited text can be followed")
             self._sheet, self._reader = sheet, Reader(sheet, options)
             self.table = Table(self._reader)
             """What the file held when it was opened."""

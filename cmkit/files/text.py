@@ -6,9 +6,9 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -24,6 +24,7 @@ from cmkit.files.header import (
     is_data,
     split,
 )
+from cmkit.files.options import setting
 from cmkit.files.sheet import MAX_COLUMNS, CellBatch, Sheet
 
 CHUNK = 1 << 20
@@ -31,10 +32,28 @@ MAX_LINE = 1 << 20
 _HEAD_LINES = 1000
 _WRAPPED = re.compile(r'^"((?:[^"\n]|"")*+)"[,;]*$', re.MULTILINE)
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_CONTROL = re.compile("[\x01-\x08\x0e-\x19\x1b-\x1f]")
+# No Western word has four accents in a row, and the second pattern is UTF-8 read as Windows-1252.
+_GARBLED = re.compile("[\xa1-\u2122\ufffd]{4}|[\xc2\xc3][\xa0-\xbf]")
 
 
 def find_encoding(file: IO[bytes]) -> str:
-    return chardet.detect(file.read(1 << 16), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    """Judged by the parts that are not plain ASCII, wherever in the file they are."""
+    file.seek(0)
+    parts = iter(lambda: file.read(1 << 16) + file.readline(1 << 12), b"")
+    telling = (p for n, p in enumerate(parts) if not p.isascii() or (n == 0 and b"\0" in p))
+    if not (evidence := b"".join(islice(telling, 2))):
+        return "utf-8"
+    import chardet
+
+    return chardet.detect(evidence, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+
+def read_text(file: IO[bytes], encoding: str | None = None) -> str:
+    """All of it at once, with "\\n" for any line end."""
+    encoding = encoding or find_encoding(file)
+    file.seek(0)
+    return re.sub(r"\r\n?", "\n", file.read().decode(encoding, "replace").lstrip("\ufeff"))
 
 
 class _Chunks:
@@ -46,7 +65,7 @@ class _Chunks:
         # Not TextIOWrapper, which would spoil a character that is only half written so far.
         decoder = codecs.getincrementaldecoder(encoding)("replace")
         self._decoder = io.IncrementalNewlineDecoder(decoder, translate=True)
-        self._rest = ""
+        self.rest = ""
         self.last_bytes = b""
         self.unended = False
         """The last chunk ends in a line that had no line end."""
@@ -55,16 +74,16 @@ class _Chunks:
         """The next chunk, or "" when there is none for now."""
         while data := self._file.read(CHUNK):
             self.last_bytes = (self.last_bytes + data[-256:])[-256:]
-            text = self._rest + self._decoder.decode(data)
+            text = self.rest + self._decoder.decode(data)
             end = _end_of_last_row(text)
-            self._rest = text[end:]
-            if len(self._rest) > MAX_LINE:
+            self.rest = text[end:]
+            if len(self.rest) > MAX_LINE:
                 raise CmkitError(f"a line is longer than {MAX_LINE} characters")
             if end:
                 return _without_marks(text[:end])
         if self._growing:
             return ""
-        text, self._rest = self._rest + self._decoder.decode(b"", final=True), ""
+        text, self.rest = self.rest + self._decoder.decode(b"", final=True), ""
         self.unended = not text.endswith("\n")
         return _without_marks(text + "\n") if text else ""
 
@@ -91,10 +110,15 @@ def _unwrap(text: str) -> str:
 
 
 class TextSheet(Sheet):
-    def __init__(self, file: IO[bytes], size: int, encoding: str, growing: bool = False) -> None:
+    def __init__(self, file: IO[bytes], encoding: str | None, growing: bool = False) -> None:
         """With `growing`, a line is read only once it has its line end."""
-        self._file, self._size, self._encoding, self._growing = file, size, encoding, growing
-        chunks = _Chunks(file, encoding, growing)
+        self._file, self._size, self._growing = file, file.seek(0, io.SEEK_END), growing
+        self._encoding = encoding or find_encoding(file)
+        file.seek(0)
+        start = file.read(4096).decode(self._encoding, "replace")
+        if len(_CONTROL.findall(start)) > 3 + len(start) / 100:
+            raise CmkitError("this is a binary file of an unknown format; export the data as CSV")
+        chunks = _Chunks(file, self._encoding, growing)
         text = chunks.read()
         while text.count("\n") < _HEAD_LINES and len(text) < 4 * CHUNK and (more := chunks.read()):
             text += more
@@ -110,6 +134,12 @@ class TextSheet(Sheet):
         self._header = find_header(lines, self.separator)
         super().__init__(self._header.names, self._header.units)
         self.title = "\n".join(lines[: self._header.start])
+        if self._header.start and not self._header.rows:
+            self.account.warn("no line above the data names its columns, so they are numbered")
+        guessed = not encoding and not self._encoding.lower().startswith("utf")
+        if guessed and _GARBLED.search("\n".join([*self.names, *lines[self._header.start :]])):
+            flag = setting("encoding", "NAME")
+            raise CmkitError(f"the text is neither UTF-8 nor Western; give {flag}, as in shift_jis")
         self._longest_name = max(self._header.rows[0], key=len) if self._header.rows else "\0"
         self._start()
 
@@ -136,6 +166,11 @@ class TextSheet(Sheet):
             batch = self._regular(text, first, count) or self._mended(text, first)
             if batch:
                 yield batch
+
+    @property
+    def has_unended_line(self) -> bool:
+        """Of a growing file that has been read so far."""
+        return bool(self._chunks.rest.strip("\0\x1a \t"))
 
     def is_same(self, file: IO[bytes]) -> bool:
         return os.path.sameopenfile(file.fileno(), self._file.fileno())

@@ -64,6 +64,8 @@ class TimeColumns:
         rest = without(self._columns, *(c for choice in self._choices for c in choice.columns))
         if self._options.rate:
             return [Group(CountingClock(self._options.rate), rest)]
+        if self._sheet.clocks:
+            return [self._stated_group(*pair) for pair in self._sheet.clocks.items()]
         choices = [c for c in self._choices if set(self._named) <= set(c.columns)]
         if not choices:
             raise CmkitError(
@@ -76,6 +78,13 @@ class TimeColumns:
         pairs = zip(rivals, shares, strict=True) if shares else [(best, rest)]
         clocks = [(self._clock(choice), share) for choice, share in pairs]
         return [Group(clock, without(share, *clock.columns)) for clock, share in clocks]
+
+    def _stated_group(self, index: int, own: range) -> Group:
+        choice = next((c for c in self._choices if c.columns[0].index == index), None)
+        if choice is None:
+            raise CmkitError(f"the times in {self._sheet.names[index]!r} cannot be read")
+        clock = self._clock(choice)
+        return Group(clock, [c for c in without(self._columns, *clock.columns) if c.index in own])
 
     def _find(self) -> Iterator[TimeChoice]:
         dates = list(filter(self._holds_dates, self._columns))

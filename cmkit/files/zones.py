@@ -9,57 +9,71 @@ import numpy as np
 from cmkit.contracts.source import Times
 from cmkit.errors import CmkitError
 from cmkit.files.arrow import Mask
-from cmkit.files.options import find_zone
+from cmkit.files.options import find_zone, setting
 from cmkit.files.sheet import Lines
 from cmkit.times import SECOND, to_datetime
 
 # Those that mean one thing only. CST, IST and BST do not.
 _ABBREVIATIONS = {
-    "WET": 0,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "MEZ": 1,
-    "MESZ": 2,
-    "EET": 2,
-    "EEST": 3,
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    "MSK": 3,
-    "JST": 9,
-    "KST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
+    "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3,
+    "WAT": 1, "CAT": 2, "SAST": 2, "EAT": 3, "PKT": 5, "ICT": 7, "WIB": 7, "SGT": 8, "HKT": 8,
+    "JST": 9, "KST": 9, "AWST": 8, "ACST": 9.5, "ACDT": 10.5, "AEST": 10, "AEDT": 11, "NZST": 12,
+    "NZDT": 13, "BRT": -3, "ADT": -3, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6,
+    "PST": -8, "PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10,
+}  # fmt: skip
+# A header that names both seasons, or neither, follows the clocks.
+_CHANGING = {
+    "Europe/London": "GMT/BST|BST/GMT",
+    "Europe/Lisbon": "WET/WEST|WEST/WET",
+    "CET": "CEST/CET|CET|MESZ/MEZ|MEZ",
+    "EET": "EEST/EET|EET",
+    "America/New_York": "EST/EDT|EDT/EST|EST5EDT|ET|(?i:eastern)",
+    "America/Chicago": "CST/CDT|CDT/CST|CST6CDT|CT",
+    "America/Denver": "MST/MDT|MDT/MST|MST7MDT|MT",
+    "America/Los_Angeles": "PST/PDT|PDT/PST|PST8PDT|PT|(?i:pacific)",
+    "Australia/Sydney": "AEST/AEDT|AEDT/AEST",
+    "Pacific/Auckland": "NZST/NZDT|NZDT/NZST",
 }
+_EXACT = r"\b(?i:UTC|GMT)(?! ?/)(?: ?[+-]\d\d?(?::?\d\d)?)?|\b[A-Z][a-z]+/[\w/-]+|[+-]\d\d:\d\d"
+_UNCLEAR = (
+    r"\b[ABCGI]ST\b|(?<=[(\[])[A-Z]{2,4}T(?=[)\]])|(?i:\w+ (?:standard|daylight|summer) time)"
+)
 _QUARTER_HOUR = 900 * SECOND  # clocks change at no other time
 
 
 def stated_offset(text: str) -> int | None:
     """The nanoseconds ahead of UTC that "+01:00" or "CEST" after a time mean."""
     if text in _ABBREVIATIONS:
-        return _ABBREVIATIONS[text] * 3600 * SECOND
+        return round(_ABBREVIATIONS[text] * 3600) * SECOND
     with suppress(ValueError):
         if (offset := find_zone(text.strip()).utcoffset(None)) is not None:
             return offset // timedelta(seconds=1) * SECOND
     return None
 
 
-def stated_zone(name: str, title: str) -> str | None:
-    """The zone in a time column's name, or on a line such as "Time zone: Europe/Berlin"."""
-    line = re.search(r"(?i)time[ _]?zone(.{0,80})", title)
-    for text in (name.replace("_", " "), name, line[1] if line else ""):
-        pattern = r"\b(?:(?i:UTC|GMT)(?: ?[+-]\d\d?(?::?\d\d)?)?|CET|EET|[A-Z][a-z]+/[\w/-]+)"
-        for found in re.findall(pattern, text):
-            with suppress(ValueError):
-                find_zone(found)
-                return str(found)
+def header_zone(name: str, title: str, given: str | None) -> str | None:
+    """The zone in a time column's name, or on a line such as "Time zone: Europe/Berlin".
+
+    People use abbreviations loosely, so one counts only if the user has `given` no zone.
+    """
+    line = re.search(r"(?i)(?:time[ _]?zone|zeitzone|times? (?:are |is )?in\b)(.{0,80})", title)
+    texts = (name.replace("_", " "), name, line[1] if line else "")
+    for found in (found for text in texts for found in re.findall(_EXACT, text)):
+        with suppress(ValueError):
+            find_zone(found)
+            return str(found)
+    for text in () if given else (texts[0], texts[2]):
+        if unclear := re.search(_UNCLEAR, text):
+            text = text if unclear[0].isupper() else ""
+        for zone, pattern in _CHANGING.items():
+            if re.search(rf"\b(?:{pattern})\b", text):
+                return zone
+        for word in re.findall(r"\w+", text):
+            if (hours := _ABBREVIATIONS.get(word.upper() if text.islower() else word)) is not None:
+                return f"{int(hours):+03}:{round(abs(hours) % 1 * 60):02}"
+        if unclear:
+            flag = setting("timezone", "ZONE")
+            raise CmkitError(f"the header's zone {unclear[0]!r} has no single meaning; give {flag}")
     return None
 
 

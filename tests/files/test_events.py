@@ -22,8 +22,9 @@ def read(folder, content):
             "cp1252"
         ),
         "start,end,file\n3/5/26 1:30 AM,3/13/26 2:00 PM,Süd.csv\n4/1/26 9:00 AM,,",
+        "start;end;file\n46086,0625;46094,5833333333;Süd.csv\n01.04.2026 09:00;46113,375",
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_list_reads_the_same_however_it_was_saved(content, tmp_path):
     assert [tuple(map(str, event[1:4])) for event in read(tmp_path, content)] == [

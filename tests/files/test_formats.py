@@ -5,10 +5,12 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import xlwt
 from scipy.io import wavfile
 
 from cmkit import CmkitError
-from cmkit.files import CsvWriter, ReadOptions, formats, frame_table, open_table
+from cmkit.files import CsvWriter, ReadOptions, frame_table, open_table
+from cmkit.files.formats import guards
 from cmkit.times import iso, to_datetime
 from support.files import read, whole
 
@@ -78,6 +80,35 @@ def test_other_encodings_by_name(tmp_path):
     assert read(tmp_path, content, encoding="cp1251").table.signals == ("Давление",)
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("Давление", "cp1251"), ("軸受温度(℃)", "shift_jis"), ("温度", "gbk")]
+)
+def test_names_are_never_garbled(name, encoding, tmp_path):
+    with pytest.raises(CmkitError, match="--encoding"):
+        read(tmp_path, f"time,{name}\n2026-03-05 06:00,1.5\n".encode(encoding))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_come_late(encoding, tmp_path):
+    rows = "".join(f"{second},flow,1.5\n" for second in range(30_000))
+    content = f"time [s],tag,value\n{rows}30000,Kühlwasser,20\n".encode(encoding)
+    assert read(tmp_path, content).table.signals == ("flow", "Kühlwasser")
+
+
+def test_an_old_workbook(tmp_path):
+    book, dated = xlwt.Workbook(), xlwt.easyxf(num_format_str="DD.MM.YY hh:mm:ss")
+    book.add_sheet("Notes").write(0, 0, "pump 7")
+    sheet = book.add_sheet("Data")
+    rows = [("Pump 7",), ("time", "temp", "run", "note"), *FRAME.fillna({"note": ""}).itertuples()]
+    for row, cells in enumerate(rows):
+        for column, cell in enumerate(cells):
+            style = dated if isinstance(cell, pd.Timestamp) else xlwt.Style.default_style
+            cell = cell.value / 864e11 + 25569 if style is dated else cell
+            sheet.write(row, column, None if pd.isna(cell) else cell, style)
+    book.save(tmp_path / "data.xls")
+    same_as_frame(open_table(tmp_path / "data.xls"))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_a_long_file_is_decoded_wherever_its_characters_fall(encoding, tmp_path):
     rows = "".join(f"{second:04},1 °C\n" for second in range(6000))
@@ -87,7 +118,7 @@ def test_a_long_file_is_decoded_wherever_its_characters_fall(encoding, tmp_path)
 
 
 def test_a_file_that_unpacks_without_end_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_ALWAYS_UNPACKED", 0)
+    monkeypatch.setattr(guards, "_ALWAYS_UNPACKED", 0)
     with pytest.raises(CmkitError, match="unpacks to more than"):
         read(tmp_path, gzip.compress(bytes(10**7)))
 

@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import os
 import random
 import re
 
@@ -11,12 +10,9 @@ import pandas as pd
 import pytest
 from scipy.io import wavfile
 
-from cmkit import CmkitError
 from cmkit.files import text
-from cmkit.files.inspection import inspect_table
-from support.files import lines, read
+from support.files import ROUNDS, lines, read, survives
 
-ROUNDS = int(os.environ.get("CMKIT_FUZZ_ROUNDS", "40"))
 TEXTS = [
     "time,a,b\n" + lines(lambda i: f"2026-03-05T06:00:{i:02}Z,{i}.5,{i * i}"),
     'Title\n"#";"Date";"Time";"ms";"T"\n;;;;°C\n'
@@ -43,17 +39,6 @@ OPTIONS = [
 def binary(write):
     write(buffer := io.BytesIO())
     return buffer.getvalue()
-
-
-def survives(folder, content, **options):
-    try:
-        found = read(folder, content, **options)
-    except CmkitError:
-        return
-    assert found.values.shape == (found.table.count_rows(), len(found.table.signals))
-    assert not np.isinf(found.values).any()
-    found = inspect_table(found.table)
-    assert all(signal.verdict(found.span) for signal in found.signals)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -100,6 +100,73 @@ def test_repeated_names_take_their_group(tmp_path):
     assert found.table.signals == ("pump temp", "vib", "motor temp")
 
 
+def test_details_below_the_names_belong_to_their_own_column(tmp_path):
+    head = ",Hall,Hall,Hall,Hall\nDate,Gust,Gust,Temp,Temp\n,,Direction,,\n,,,,Peak\n"
+    names = read(tmp_path, head + body("{},{},{},7,8")).table.signals
+    assert names == ("Hall Gust", "Direction Hall Gust", "Hall Temp", "Peak Hall Temp")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "[Channel 1]\n  Range  =10.0 m\n  Start date / time =00:00\n\n[Data]\n12\n"
+        + body("{} {} {}"),
+        "##\tSeries\t1\n#D\t12\t2026-03-15 06:00:00\n" + body("{i}\t{}\t{}\t{}"),
+    ],
+    ids=range(2),
+)
+def test_settings_above_the_data_are_not_its_names(content, tmp_path):
+    found = read(tmp_path, content)
+    assert found.values.tolist() == VALUES
+    assert found.says("no line above the data names its columns")
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [
+        ("P01_[Pump room temp] [S1V](°C)", "°C"),
+        ("[PLC1]Pump.Speed", None),
+        ("Temp [north side of the hall]", None),
+        ("Flow [Nm3/h] (raw)", "Nm3/h"),
+        ("Output [Stk/min]", "Stk/min"),
+        ("Axis[3]", None),
+    ],
+)
+def test_not_all_in_brackets_is_a_unit(name, unit, tmp_path):
+    assert read(tmp_path, f"time,{name},vib\n{BODY}").table.units.get(name) == unit
+
+
+@pytest.mark.parametrize(
+    ("name", "serial"),
+    [("Meter", "1ABC00000042"), ("x", "21KB0457"), ("Logger", "20457113"), ("Serial No", "417")],
+)
+def test_a_serial_number_is_no_signal(name, serial, tmp_path):
+    wide = f"time,{name},temp,vib\n" + body(f"{{}},{serial},{{}},{{}}")
+    rows = body(f"{{0}},{serial},temp,{{1}},K\n{{0}},{serial},vib,{{2}},g")
+    assert read(tmp_path, wide).table.signals == ("temp", "vib")
+    for tags in ("Tag", "Register"):
+        long = read(tmp_path, f"time,{name},{tags},Amount,Unit\n{rows}").table
+        assert long.units == {"temp": "K", "vib": "g"}
+        assert long.signals == ("temp", "vib")
+
+
+@pytest.mark.parametrize(
+    ("title", "marker"),
+    [
+        ("", "-999999999"),
+        ("", "99999999"),
+        ("Extra Data,PlusOver,32767,MinusOver,-32768", "-32768"),
+        ("# Missing value: -99.9", "-99.9"),
+        ("NODATA_value = 6999", "6999"),
+    ],
+)
+def test_a_marker_is_no_reading(title, marker, tmp_path):
+    content = f"Errors: 0, missing: 20\n{title}\n\n{PLAIN}".replace("20.25", marker)
+    found = read(tmp_path, content)
+    assert found.table.bad == {"temp": {marker: 1}}
+    assert len(found.signal("temp")) == 11
+
+
 def test_aligned_names_may_have_spaces_only_where_gaps_tell_them_apart(tmp_path):
     rows = body("{}  {}  {}")
     assert read(tmp_path, "Time  Oil temp  Vib\n" + rows).table.signals == ("Oil temp", "Vib")
@@ -252,6 +319,8 @@ def test_rows_damaged_by_a_power_cut_are_counted_and_cost_no_others(tmp_path):
         (PLAIN + body("later,{1},{2}"), "line 14 .*later.* too many"),
         (gzip.compress(PLAIN.encode())[:-20], "gzip file is damaged"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as xlsx"),
+        (np.random.default_rng(0).bytes(9000), "a binary file of an unknown format"),
+        (np.sin(np.arange(999, dtype="f4")).tobytes(), "a binary file of an unknown format"),
         ("1" * 3_000_000, "a line is longer than"),
         ("1," * 30_000 + "\n", "limit is 20000"),
         (body('{{"time": "{}", "temp": {}}}'), "this is JSON"),
@@ -260,7 +329,7 @@ def test_rows_damaged_by_a_power_cut_are_counted_and_cost_no_others(tmp_path):
         (HEAD + body("1.77357E+12,{1},{2}"), "all 12 rows have the same time"),
         (HEAD + body("{},temp={},vib={}"), "'temp' holds 'temp=20.0'"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_what_cannot_be_read_says_why(content, message, tmp_path):
     with pytest.raises(CmkitError, match=rf"data\.csv: .*{message}"):

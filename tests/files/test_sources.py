@@ -50,6 +50,15 @@ def test_csv_gives_the_wanted_tags_from_where_the_host_stopped(path):
         CsvSource(CsvConfig(path=path), SourceContext(tags={"tempp": 1})).open()
 
 
+def test_a_half_written_line_is_left_out_without_follow_too(path):
+    path.write_text(HEAD + rows(0, 3) + "2026-03-05 06:00:03,3,2")
+    source = CsvSource(CsvConfig(path=path))
+    source.open()
+    (block,) = source.read(0)
+    assert block.values[:, 1].tolist() == [20.5] * 3
+    assert "line end" in source.context.problems["file"]
+
+
 def test_following_waits_for_whole_lines_and_outlives_damage_and_rotation(path):
     def append(text):
         with path.open("a") as file:

@@ -56,6 +56,16 @@ def test_spellings_of_one_moment(cell, tmp_path):
         ("Date;Time;AM/PM", "3/15/26;6:05:0{}.25;PM"),
         ("Year;Month;Day;Hour;Minute;Second", "2026;3;15;18;5;{},25"),
         ("Date Time, GMT+01:00", "2026-03-15 19:05:0{}.25"),
+        ("Date-Time (PDT)", "2026-03-15 11:05:0{}.25"),
+        ("Date-Time (PST/PDT)", "2026-03-15 11:05:0{}.25"),
+        ("Zeit [CEST]", "2026-03-15 20:05:0{}.25"),
+        ("timestamp_est", "2026-03-15 13:05:0{}.25"),
+        ("Time JST", "2026-03-16 03:05:0{}.25"),
+        ("Time (ACDT)", "2026-03-16 04:35:0{}.25"),
+        ("Time (+05:30)", "2026-03-15 23:35:0{}.25"),
+        ("Time (GMT/BST)", "2026-03-15 18:05:0{}.25"),
+        ("All times are in EDT\ntime", "2026-03-15 14:05:0{}.25"),
+        ("START TIME", "2026-03-15 18:05:0{}.25"),
         ("time;tz", "2026-03-15 13:05:0{}.25;EST"),
         ("Time zone: America/New_York\ntime", "2026-03-15 14:05:0{}.25"),
         ("created;time", "2020-01-01;177359790{}.25"),
@@ -64,6 +74,17 @@ def test_spellings_of_one_moment(cell, tmp_path):
 def test_times_in_several_columns_and_zones_in_the_header(header, cells, tmp_path):
     found = times_of(tmp_path, map(cells.format, (0, 1)), header)
     assert found == ns("2026-03-15T18:05:00.25", "2026-03-15T18:05:01.25")
+
+
+@pytest.mark.parametrize(
+    "header", ["Time (CST)", "Time IST", "Time [NPT]", "Time (China Standard Time)"]
+)
+def test_an_unclear_zone_in_the_header_needs_the_flag(header, tmp_path):
+    with pytest.raises(CmkitError, match="no single meaning; give --timezone"):
+        times_of(tmp_path, ["2026-03-15 10:00"], header)
+    assert times_of(tmp_path, ["2026-03-15 10:00"], header, timezone="+08:00") == ns(
+        "2026-03-15T02"
+    )
 
 
 def test_twelve_oclock(tmp_path):

@@ -1,8 +1,13 @@
+import os
 from typing import NamedTuple
 
 import numpy as np
 
+from cmkit import CmkitError
 from cmkit.files import ReadOptions, Table, open_table
+from cmkit.files.inspection import inspect_table
+
+ROUNDS = int(os.environ.get("CMKIT_FUZZ_ROUNDS", "40"))
 
 
 class Read(NamedTuple):
@@ -28,6 +33,17 @@ def read(folder, content, **options):
     path = folder / "data.csv"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return whole(open_table(path, ReadOptions(**options)))
+
+
+def survives(folder, content, **options):
+    try:
+        found = read(folder, content, **options)
+    except CmkitError:
+        return
+    assert found.values.shape == (found.table.count_rows(), len(found.table.signals))
+    assert not np.isinf(found.values).any()
+    found = inspect_table(found.table)
+    assert all(signal.verdict(found.span) for signal in found.signals)
 
 
 def lines(row, count=12):

@@ -9,7 +9,7 @@ _POLL_SECONDS = 0.2
 
 class CsvConfig(ReadOptions):
     path: ConfigPath
-    """A text, gzip, Parquet, xlsx or WAV file."""
+    """A [data file](files.md). A line of text is read only once it has its line end."""
     follow: bool = False
     """Wait for rows to be appended instead of ending. A file that is replaced is read anew."""
 
@@ -27,7 +27,7 @@ class CsvSource(TableSource):
 
     def open(self) -> None:
         if not self.config.follow:
-            self.play(open_table(self.config.path, self.config))
+            self.play(open_table(self.config.path, self.config, growing=True))
             return
         self._file = GrowingFile(self.config.path, self.config)
         self._damaged = self._file.damaged_rows
