@@ -11,7 +11,7 @@ from cmkit.baselines import stored, versions
 from cmkit.config import Config
 from cmkit.engine.learn.model import Model
 from cmkit.engine.modes import teaching
-from cmkit.engine.modes.library import Case
+from cmkit.engine.modes.cases import Case
 from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.settings.asset import Settings
 from cmkit.store import ModelRecord, Store

@@ -11,7 +11,7 @@ from cmkit.contracts.source import Block, Floats, Times
 from cmkit.engine.learn.learner import Collector
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet
-from cmkit.engine.modes.library import Case
+from cmkit.engine.modes.cases import Case
 from cmkit.engine.modes.teaching import study
 from cmkit.engine.results import Verdicts
 from cmkit.engine.runner import Runner

@@ -138,3 +138,37 @@ def test_a_tie_between_two_modes_gives_no_name(blank):
     assert named(model, faulty("cavitation", 2)) == "cavitation"
     model = cmkit.teach(model, "air in the inlet", faulty("cavitation", 1))
     assert named(model, faulty("cavitation", 2)) == "unknown"
+
+
+def fitting(model, recording):
+    """The modes that fit its last rows."""
+    series = model.standardise(recording.to_numpy())
+    return model.modes.fitting(series, np.array([len(series)]), np.array([100]))[0]
+
+
+def test_more_cases_narrow_a_mode(blank):
+    """A noisy vibration sensor is the stranger that comes nearest to cavitation."""
+    strangers = [faulty([Fault(sensor="vibration", noise=0.3)], seed) for seed in range(50, 56)]
+    strangers += [faulty(name, 50) for name in PRESETS if name != "cavitation"]
+    model = cmkit.teach(blank, "cavitation", *(faulty("cavitation", seed) for seed in range(20)))
+    assert [fitting(model, stranger) for stranger in strangers] == [()] * len(strangers)
+    assert named(model, faulty("cavitation", 50, load=0.8)) == "cavitation"
+
+
+def test_the_mode_with_the_most_cases_does_not_win_over_its_twin(blank):
+    model = cmkit.teach(blank, "inlet", *(faulty("blocked-valve", seed) for seed in range(8)))
+    model = cmkit.teach(model, "outlet", faulty("blocked-valve", 8))
+    model = cmkit.teach(model, "belt-slip", faulty("belt-slip"))
+    for seed in range(20, 25):
+        assert set(fitting(model, faulty("blocked-valve", seed))) == {"inlet", "outlet"}
+    assert fitting(model, faulty("belt-slip", 20)) == ("belt-slip",)
+
+
+@pytest.mark.parametrize("lost", ["flow", "current", "motor_temp"])
+def test_a_fault_is_recognised_without_one_sensor(model, lost):
+    for name in PRESETS:
+        assert fitting(model, faulty(name, 20).assign(**{lost: np.nan})) == (name,)
+
+
+def test_a_mode_that_showed_only_on_the_lost_sensor_names_nothing(model):
+    assert fitting(model, healthy(20, rows=400).assign(pressure=np.nan)) == ()

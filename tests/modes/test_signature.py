@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmkit.engine.modes.signature import Reference, moments, rearranged
+from cmkit.engine.modes.signature import Reference, moments, projected, rearranged
 
 RANDOM = np.random.default_rng(0)
 HEALTHY, STRETCH = RANDOM.normal(size=(5000, 3)), RANDOM.normal(size=(300, 3))
@@ -41,6 +41,29 @@ def test_severity_hardly_moves_a_signature(mild, severe):
 def test_opposite_changes_have_nothing_in_common():
     assert distance(STRETCH + 5, STRETCH - 5) >= 1
     assert distance(STRETCH * [3, 1, 1], STRETCH * [0.3, 1, 1]) >= 1
+
+
+def test_a_signature_is_projected_onto_fewer_signals():
+    mixing = np.array([[1, 0.9, 0.9], [0, 0.3, 0.1], [0, 0, 0.3]])
+    reference, fewer = (
+        Reference.fit([HEALTHY @ mixing], 4),
+        Reference.fit([HEALTHY @ mixing[:, 1:]], 4),
+    )
+    assert reference.of_signals([1, 2]).whitener == pytest.approx(fewer.whitener, abs=1e-6)
+
+    def left(fault):
+        return projected(reference.signature(fault).matrix[None], reference.projection([1, 2]))[0]
+
+    fault = STRETCH @ mixing + [0, 2, 0]
+    assert np.vdot(left(fault), fewer.signature(fault[:, 1:]).matrix) > 0.95
+    assert not left(STRETCH @ mixing + [1, 0, 0]).any()
+
+
+def test_knocks_differ_from_noise_of_the_same_spectrum():
+    noise, other, knocks = RANDOM.normal(size=(3, 4000, 3))
+    knocks *= 5 * (RANDOM.uniform(size=(4000, 1)) < 0.04)
+    assert distance(HEALTHY[:4000] + 4 * noise, HEALTHY[:4000] + 4 * other) < 0.3
+    assert distance(HEALTHY[:4000] + 4 * noise, HEALTHY[:4000] + 4 * knocks) > 0.8
 
 
 def test_rearranging_gives_the_signature_of_the_rearranged_signals():

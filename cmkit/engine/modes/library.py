@@ -1,6 +1,7 @@
 """A library of fault modes, and the naming of alarms from it.
 
-It needs only standardised series (n, q), so it works beside any detector.
+It needs only standardised series (n, q), so it works beside any detector. A signal with a NaN in
+a stretch is left out of the comparison.
 """
 
 import hashlib
@@ -17,43 +18,14 @@ import numpy as np
 from cmkit.contracts.detector import Shape, State
 from cmkit.contracts.episode import UNKNOWN, Candidate
 from cmkit.contracts.source import Floats
-from cmkit.engine.modes.signature import Reference, Signature, Stored, angles_between, distance
-from cmkit.engine.streaks import Counts
+from cmkit.engine.modes.cases import Case, Modes
+from cmkit.engine.modes.signature import Reference, Signature, Stored, angles_between, projected
+from cmkit.engine.streaks import Counts, Flags
 from cmkit.times import to_datetime
 
-FITS = 0.8
-"""A mode at this distance or more is not the fault at hand."""
-TIE = 0.97
-"""The nearest mode must be within this share of the runner-up's distance, or chance decides."""
-ALIKE = 0.5
-"""Two recordings of one fault may lie this far apart."""
-
+Names = tuple[str, ...]
+"""The modes that fit, nearest first."""
 _loaded: WeakValueDictionary[bytes, Stored] = WeakValueDictionary()
-
-
-class Case(NamedTuple):
-    """What one recording or episode showed of a mode."""
-
-    mode: str
-    source: str
-    """Teaching from the same source again replaces the case."""
-    time: int
-    """When the fault happened, in nanoseconds."""
-    signatures: Stored
-    """(k, d + 1, d + 1): of the whole fault, then of stretches as it began and went on."""
-    strictness: Floats
-    """(k,)"""
-
-    @property
-    def whole(self) -> Signature:
-        return Signature(self.signatures[0].astype(np.float64), self.strictness[0])
-
-    def distances(self, signature: Signature) -> Floats:
-        flat = self.signatures.reshape(len(self.signatures), -1)
-        cosines = flat @ signature.matrix.astype(np.float32).ravel()
-        return distance(
-            cosines.astype(np.float64), np.minimum(self.strictness, signature.strictness)
-        )
 
 
 class Match(NamedTuple):
@@ -72,12 +44,20 @@ class ModeLibrary:
     shape: Shape
     cases: tuple[Case, ...] = ()
     reference: Reference | None = None
-    """Found when the first mode is taught."""
-    _latest: dict[bytes, str] = field(default_factory=dict, init=False, compare=False, repr=False)
+    healthy: Case | None = None
+    """Stretches of healthy running. Like `reference`, found when the first mode is taught."""
+    _latest: dict[bytes, Names] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _reduced: dict[bytes, "ModeLibrary"] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(case.mode for case in self.cases))
+
+    @cached_property
+    def _modes(self) -> Modes:
+        return Modes(self.cases, self.healthy)
 
     @property
     def length(self) -> int:
@@ -102,54 +82,81 @@ class ModeLibrary:
         return to_datetime(max(times)) if times else None
 
     def name(self, series: Floats, ends: Counts, onsets: Counts) -> list[str]:
+        found = self.fitting(series, ends, onsets)
+        return [names[0] if len(names) == 1 else UNKNOWN for names in found]
+
+    def fitting(self, series: Floats, ends: Counts, onsets: Counts) -> list[Names]:
         """Name each window that ends before row `ends[i]`, for a fault begun at `onsets[i]`.
 
         An onset before the series is negative. Neighbouring stretches share most of their rows, so
         a name is reviewed less often as the alarm grows older, and at least every half stretch.
         """
         lead, stride = self.lead, self.shape.stride
-        names, reviewed, name = [], None, UNKNOWN
+        found: list[Names] = []
+        reviewed = None
         for end, onset in zip(ends.tolist(), onsets.tolist(), strict=True):
             age = max(0, end - onset - lead) // stride
             step = 1 << max(0, min(age // 2, self.length // 2 // stride).bit_length() - 1)
             stop = end - age % step * stride
             rows = slice(max(0, onset, stop - self.length), stop)
-            if rows != reviewed:
-                reviewed, name = rows, self._name(series[rows])
-            names.append(name)
-        return names
+            found.append(found[-1] if rows == reviewed else self._fitting(series[rows]))
+            reviewed = rows
+        return found
 
     def rank(self, series: Floats) -> list[Candidate]:
         """The three modes nearest to the end of `series`, best first."""
-        signature = self._signature(series[-self.length :])
-        return [m.candidate(signature) for m in self._matches(signature)[:3]] if signature else []
+        library, signature = self._signature(series[-self.length :])
+        if not signature:
+            return []
+        return [match.candidate(signature) for match in library._matches(signature)[:3]]
 
     def pairs(self) -> list[tuple[str, Candidate]]:
         """Each two modes, nearest first, by the two of their cases that are most alike."""
         pairs = []
-        for first, second in combinations(self.names, 2):
-            meetings = [
-                (Match(second, own.whole.distance_to(other.whole), other.signatures[0]), own.whole)
-                for own in self.cases_of(first)
-                for other in self.cases_of(second)
-            ]
-            match, signature = min(meetings, key=lambda meeting: meeting[0].distance)
-            pairs.append((first, match.candidate(signature)))
+        for own, others in combinations(self._modes.members if self.cases else (), 2):
+            apart = self._modes.apart[np.ix_(own, others)]
+            row, column = np.unravel_index(apart.argmin(), apart.shape)
+            first, second = self.cases[own[row]], self.cases[others[column]]
+            match = Match(second.mode, apart.min(), second.signatures[0])
+            pairs.append((first.mode, match.candidate(first.whole)))
         return sorted(pairs, key=lambda pair: pair[1].distance)
 
-    def _name(self, stretch: Floats) -> str:
+    def _fitting(self, stretch: Floats) -> Names:
         key = stretch.tobytes()  # live data asks about one stretch in many calls
-        if (name := self._latest.get(key)) is None:
-            signature = self._signature(stretch)
-            name = _choice(self._matches(signature)) if signature else UNKNOWN
+        if key not in self._latest:
+            library, signature = self._signature(stretch)
             self._latest.clear()
-            self._latest[key] = name
-        return name
+            self._latest[key] = library._modes.fitting(signature) if signature else ()
+        return self._latest[key]
 
-    def _signature(self, stretch: Floats) -> Signature | None:
-        if self.reference is None or len(stretch) < self.reference.depth:
-            return None
-        return self.reference.signature(stretch)
+    def _signature(self, stretch: Floats) -> tuple["ModeLibrary", Signature | None]:
+        """-> the library for the signals that the stretch has, and its signature there."""
+        present = np.isnan(stretch).sum(axis=0) == 0
+        if not self.cases or 2 * present.sum() <= len(present):
+            return self, None
+        library = self if present.all() else self._of_signals(present)
+        assert library.reference
+        if len(stretch) < library.reference.depth:
+            return library, None
+        return library, library.reference.signature(stretch[:, present])
+
+    def _of_signals(self, present: Flags) -> "ModeLibrary":
+        assert self.reference
+        if (key := present.tobytes()) not in self._reduced:
+            columns = np.flatnonzero(present).tolist()
+            projection = self.reference.projection(columns)
+
+            def reduced(case: Case) -> Case:
+                return case._replace(signatures=projected(case.signatures, projection))
+
+            self._reduced.clear()
+            self._reduced[key] = ModeLibrary(
+                self.shape,
+                tuple(map(reduced, self.cases)),
+                self.reference.of_signals(columns),
+                self.healthy and reduced(self.healthy),
+            )
+        return self._reduced[key]
 
     def _matches(self, signature: Signature) -> list[Match]:
         """The nearest example of each mode, nearest first."""
@@ -166,9 +173,11 @@ class ModeLibrary:
         state: State = {"shape": np.array(self.shape)}
         if self.reference and self.cases:
             state |= {key: np.asarray(value) for key, value in self.reference._asdict().items()}
-            labels = json.dumps([(case.mode, case.source, case.time) for case in self.cases])
+            cases = [*self.cases, *([self.healthy] if self.healthy else [])]
+            labels = json.dumps([(case.mode, case.source, case.time) for case in cases])
             state["labels"] = np.frombuffer(labels.encode(), np.uint8)
-            for i, case in enumerate(self.cases):
+            state["impulsiveness"] = np.array([case.impulsiveness for case in cases])
+            for i, case in enumerate(cases):
                 state |= {f"signatures{i}": case.signatures, f"strictness{i}": case.strictness}
         return state
 
@@ -177,19 +186,16 @@ class ModeLibrary:
         shape = Shape(*state["shape"].tolist())
         if "labels" not in state:
             return cls(shape)
+        labels = json.loads(state["labels"].tobytes())
+        impulses = state.get("impulsiveness", np.full((len(labels), 2), np.nan))  # not in format 1
         cases = tuple(
-            Case(mode, source, time, _shared(state[f"signatures{i}"]), state[f"strictness{i}"])
-            for i, (mode, source, time) in enumerate(json.loads(state["labels"].tobytes()))
+            Case(mode, source, time, _shared(state[f"signatures{i}"]), state[f"strictness{i}"], own)
+            for i, ((mode, source, time), own) in enumerate(zip(labels, impulses, strict=True))
         )
         arrays = (state[name] for name in Reference._fields[1:])
-        return cls(shape, cases, Reference(int(state["depth"]), *arrays))
-
-
-def _choice(matches: list[Match]) -> str:
-    if not matches or matches[0].distance >= FITS:
-        return UNKNOWN
-    best, *others = matches
-    return UNKNOWN if others and best.distance >= TIE * others[0].distance else best.mode
+        taught = tuple(case for case in cases if case.mode != UNKNOWN)
+        healthy = next((case for case in cases if case.mode == UNKNOWN), None)
+        return cls(shape, taught, Reference(int(state["depth"]), *arrays), healthy)
 
 
 def _shared(signatures: Stored) -> Stored:

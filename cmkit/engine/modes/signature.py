@@ -26,6 +26,14 @@ BRIEF = 32
 """Rows within which a change is no drift."""
 CHANCE = 3
 """Standard deviations that healthy data reaches now and then."""
+IMPULSE_ROWS = 1024
+"""Fewer rows do not show the shape of a distribution."""
+NORMAL_MEDIAN = 0.6745
+"""The median absolute deviation of a normal distribution, in standard deviations."""
+IMPULSE_KNEE, IMPULSE_WEIGHT = 0.2, 0.6
+"""Whether a fault knocks says more than how hard, so impulsiveness is compressed past the knee."""
+REMAINDER = 0.3
+"""With less than this share of its norm left on the remaining signals, a signature is noise."""
 
 
 class Signature(NamedTuple):
@@ -33,10 +41,13 @@ class Signature(NamedTuple):
     """Of unit norm, or all zero if the stretch cannot be told from healthy data."""
     strictness: float
     """From 1 up: what its distances are multiplied by."""
+    impulsiveness: float
+    """0 for normal noise, and more for knocks, which no covariance shows. NaN: not measured."""
 
     def distance_to(self, other: "Signature") -> float:
         cosine = np.asarray(np.vdot(self.matrix, other.matrix), np.float64)
-        return float(distance(cosine, np.minimum(self.strictness, other.strictness)))
+        strictness = np.minimum(self.strictness, other.strictness)
+        return float(distance(cosine, strictness, self.impulsiveness - other.impulsiveness))
 
 
 class Reference(NamedTuple):
@@ -58,6 +69,32 @@ class Reference(NamedTuple):
         within = np.mean([part.var(axis=0) for part in parts], axis=0)
         steadiness = np.sqrt((within + QUIETEST) / (rows.var(axis=0) + QUIETEST))
         return cls(depth, mean, _whitener(covariance), steadiness)
+
+    def of_signals(self, columns: Sequence[int]) -> "Reference":
+        """What `fit` gives for these signals alone."""
+        places = self._places(columns)
+        root = np.linalg.inv(self.whitener)[places]
+        covariance = root @ root.T - NOISE_FLOOR * np.eye(len(places))
+        steadiness = self.steadiness[list(columns)]
+        return Reference(self.depth, self.mean[places], _whitener(covariance), steadiness)
+
+    def projection(self, columns: Sequence[int]) -> Floats:
+        """(d' + 1, d + 1): takes signatures to those of `of_signals(columns)`, in `projected`.
+
+        Whitening mixes the signals, so it is not enough to leave out the others' directions.
+        """
+        fewer = self.of_signals(columns)
+        matrix = np.zeros((len(fewer.mean) + 1, len(self.mean) + 1))
+        matrix[:-1, :-1] = fewer.whitener @ np.linalg.inv(self.whitener)[self._places(columns)]
+        matrix[-1, -1] = 1
+        return fewer._trust[:, None] * matrix / self._trust
+
+    def _places(self, columns: Sequence[int]) -> NDArray[np.int64]:
+        return np.arange(len(self.mean)).reshape(self.depth, -1)[:, columns].ravel()
+
+    @property
+    def _trust(self) -> Floats:
+        return np.append(np.tile(self.steadiness, self.depth), 1)
 
     def signature(self, stretch: Floats) -> Signature:
         """stretch: (n, q), with n at least the depth."""
@@ -84,13 +121,13 @@ class Reference(NamedTuple):
         matrix[:-1, :-1] = energy - common * np.eye(size)
         matrix[-1, :-1] = matrix[:-1, -1] = level / np.sqrt(2)
         matrix[-1, -1] = common
-        trust = np.append(np.tile(self.steadiness, self.depth), 1)
-        matrix *= np.outer(trust, trust)
+        matrix *= np.outer(self._trust, self._trust)
 
         # A well-measured signature must match more closely. So must one that reshapes a whole
         # spectrum, as bearing faults do, since all of those look partly alike.
         precision, breadth = max(0, 1 - scatter), weights.std()
-        return Signature(_unit(matrix), 1 + 0.55 * precision * max(0.8, breadth))
+        strictness = 1 + 0.55 * precision * max(0.8, breadth)
+        return Signature(_unit(matrix), strictness, _impulsiveness(stretch, loudness))
 
 
 def moments(runs: Sequence[Floats], depth: int) -> tuple[Floats, Floats]:
@@ -113,10 +150,18 @@ def moments(runs: Sequence[Floats], depth: int) -> tuple[Floats, Floats]:
     return mean + np.tile(origin, depth), products / count - np.outer(mean, mean)
 
 
-def distance(cosines: Floats, strictness: Floats) -> Floats:
+def distance(cosines: Floats, strictness: Floats, impulse_gap: float) -> Floats:
     """The share of one signature that another leaves unexplained: 1 or more if nothing is alike."""
-    sines: Floats = np.sqrt(1 - np.clip(cosines, 0, 1) ** 2)
-    return sines * strictness
+    sines = np.sqrt(1 - np.clip(cosines, 0, 1) ** 2)
+    gap = 0.0 if np.isnan(impulse_gap) else IMPULSE_WEIGHT * impulse_gap
+    distances: Floats = np.hypot(sines * strictness, gap)
+    return distances
+
+
+def projected(signatures: Stored, projection: Floats) -> Stored:
+    """Signatures (k, ., .) as fewer signals would show them. All zero where little is left."""
+    left = projection @ signatures @ projection.T
+    return np.array([_unit(m) * (np.linalg.norm(m) >= REMAINDER) for m in left], np.float32)
 
 
 def rearranged(signatures: Stored, columns: Sequence[int], width: int, depth: int) -> Stored:
@@ -133,6 +178,19 @@ def rearranged(signatures: Stored, columns: Sequence[int], width: int, depth: in
 def angles_between(first: Floats, second: Floats, rank: int = 3) -> Floats:
     """The principal angles, in degrees, between the strongest directions of two signatures."""
     return np.degrees(principal_angles(_strongest(first, rank), _strongest(second, rank)))
+
+
+def _impulsiveness(stretch: Floats, loudness: Floats) -> float:
+    """Of the signals that are at least twice as loud as when healthy; loudness is (q,)."""
+    loud = np.flatnonzero(loudness >= 2)
+    if len(stretch) < IMPULSE_ROWS or not len(loud):
+        return np.nan
+    rows = stretch[:, loud] - stretch[:, loud].mean(axis=0)
+    spread, typical = rows.std(axis=0), np.median(np.abs(rows), axis=0) / NORMAL_MEDIAN
+    if not typical.all():
+        return np.nan
+    each = np.arcsinh(np.log(spread / typical) / IMPULSE_KNEE)
+    return float(np.average(each, weights=loudness[loud]))
 
 
 def _whitener(covariance: Floats) -> Floats:

@@ -13,7 +13,7 @@ from cmkit.contracts.source import Floats
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.roles import complete_runs
 from cmkit.engine.learn.training import TrainingSet
-from cmkit.engine.modes.library import ALIKE, FITS, Case
+from cmkit.engine.modes.cases import ALIKE, FITS, Case
 from cmkit.engine.modes.signature import Reference, Signature, rearranged
 from cmkit.engine.streaks import Flags
 from cmkit.errors import CmkitError, TooLittleDataError, suggestion
@@ -24,6 +24,7 @@ MOST_DIRECTIONS, MOST_DEPTH = 160, 64
 """They bound the cost of a signature, which grows with the cube of its directions."""
 MOST_STRETCHES, MOST_EXAMPLES = 128, 12
 """Of one recording: how many stretches are looked at, and how many are kept."""
+MOST_HEALTHY_STRETCHES = 32
 MOST_BYTES = 2**28
 SAME = 0.98
 """The cosine from which one signature can stand for another."""
@@ -55,18 +56,12 @@ def study(model: Model, mode: str, recording: TrainingSet, time: int) -> tuple[C
     if not (spells := _abnormal_spells(model, judged, least)) and judged:
         doubts.append("the modelled signals show nothing abnormal, so it may never be named")
 
-    def signatures_of(parts: Sequence[Floats]) -> list[Signature]:
-        stretches = list(_stretches(parts, model.modes.length, least))
-        step = -(-len(stretches) // MOST_STRETCHES)
-        return [reference.signature(stretch) for stretch in stretches[::step]]
-
-    found = signatures_of(spells or runs)
+    found = _signatures(reference, spells or runs, model.modes.length, least)
     if spells:  # the fault may also be there while it is too weak to raise the alarm
-        found += [other for other in signatures_of(runs) if found[0].distance_to(other) < FITS]
-    matrices, strictness = zip(*_typical(found), strict=True)
+        others = _signatures(reference, runs, model.modes.length, least)
+        found += [other for other in others if found[0].distance_to(other) < FITS]
     source = hashlib.blake2b(mode.encode() + np.concatenate(whole).tobytes(), digest_size=8)
-    signatures = np.array(matrices, np.float32)
-    return Case(mode, source.hexdigest(), time, signatures, np.array(strictness)), doubts
+    return _case(mode, source.hexdigest(), time, found), doubts
 
 
 def modelled_runs(model: Model, training_set: TrainingSet) -> list[Floats]:
@@ -107,6 +102,11 @@ def with_cases(model: Model, cases: Sequence[Case], taught_on: Model | None = No
     if sum(case.signatures.nbytes for case in by_source.values()) > MOST_BYTES:
         raise CmkitError(f"the fault modes would exceed {MOST_BYTES >> 20} MB; remove some first")
     modes = replace(model.modes, cases=tuple(by_source.values()), reference=reference)
+    if not modes.healthy:
+        runs = [run for run in model.healthy.runs if len(run) >= reference.depth]
+        least = max(LEAST_ROWS, reference.depth)
+        found = _signatures(reference, runs, modes.length, least, MOST_HEALTHY_STRETCHES)
+        modes = replace(modes, healthy=_case(UNKNOWN, "", 0, found))
     return replace(model, modes=modes)
 
 
@@ -168,6 +168,25 @@ def _abnormal_spells(model: Model, runs: Sequence[Floats], least: int) -> list[F
                 spells.append(run[first : max(spell[-1] + window, first + least)])
     longest = max(map(len, spells), default=0)
     return [spell for spell in spells if len(spell) >= max(least, longest / 4)]
+
+
+def _case(mode: str, source: str, time: int, found: Sequence[Signature]) -> Case:
+    matrices, strictness, _ = zip(*_typical(found), strict=True)
+    impulses = [signature.impulsiveness for signature in found]
+    extremes = np.array([np.fmin.reduce(impulses), np.fmax.reduce(impulses)])
+    return Case(mode, source, time, np.array(matrices, np.float32), np.array(strictness), extremes)
+
+
+def _signatures(
+    reference: Reference,
+    runs: Sequence[Floats],
+    length: int,
+    least: int,
+    most: int = MOST_STRETCHES,
+) -> list[Signature]:
+    stretches = list(_stretches(runs, length, least))
+    step = -(-len(stretches) // most)
+    return [reference.signature(stretch) for stretch in stretches[::step]]
 
 
 def _stretches(spells: Sequence[Floats], length: int, least: int) -> Iterator[Floats]:
