@@ -17,7 +17,7 @@ from cmkit.engine.learn import training
 from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.runner import Runner
-from cmkit.engine.spec import AssetSpec, resolve
+from cmkit.engine.spec import MOST_SIGNALS, AssetSpec, resolve
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, frame_table, open_table
 from cmkit.models.file import load_model
@@ -102,7 +102,7 @@ def train(
 
     def tables(data: "Data | Sequence[Data]") -> Iterable[tuple[str, Table]]:
         several = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
-        return (open_data(one, reading) for one in several)
+        return (open_data(one, reading, MOST_SIGNALS) for one in several)
 
     known = {name: tables(data) for name, data in (faults or {}).items()}
     return train_on(tables(healthy), checked, known, progress)
@@ -144,7 +144,7 @@ def scan(
     `learn` is a number of rows, a share ("30%"), running time ("7d") or the time to stop at.
     """
     checked = validate(Settings, settings)
-    found, table = open_data(data, reading)
+    found, table = open_data(data, reading, MOST_SIGNALS)
     with blamed_on(found):
         replay = Replay.scanning(name or found, table, learn, checked)
         return Result.of(replay, replay)
@@ -188,20 +188,23 @@ def model_of(model: Trained) -> Model:
     return model if isinstance(model, Model) else load_model(Path(model))
 
 
-def table_of(data: Data, reading: ReadOptions | None) -> Table:
+def table_of(data: Data, reading: ReadOptions | None, most_signals: int | None = None) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, str | PathLike):
-        return open_table(Path(data), reading)
+        return open_table(Path(data), reading, most_signals=most_signals)
     import pandas as pd
 
     if not isinstance(data, pd.DataFrame | pd.Series):
         raise CmkitError(f"data must be a DataFrame or a file's path, not {type(data).__name__}")
-    return frame_table(pd.DataFrame(data), reading)
+    return frame_table(pd.DataFrame(data), reading, most_signals=most_signals)
 
 
-def open_data(data: Data, reading: ReadOptions | None) -> tuple[str, Table]:
-    return str(data) if isinstance(data, str | PathLike) else "data", table_of(data, reading)
+def open_data(
+    data: Data, reading: ReadOptions | None, most_signals: int | None = None
+) -> tuple[str, Table]:
+    name = str(data) if isinstance(data, str | PathLike) else "data"
+    return name, table_of(data, reading, most_signals)
 
 
 def _numbers(given: ArrayLike) -> Floats:

@@ -13,6 +13,7 @@ from cmkit.batch.replay import Progress, Replay, no_progress, train_on
 from cmkit.cli.common import progress_bar
 from cmkit.contracts.source import Block
 from cmkit.engine.learn.training import with_plugins
+from cmkit.engine.spec import MOST_SIGNALS
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table
 from cmkit.models.file import pack_model
@@ -74,6 +75,5 @@ class Job:
         )
 
     def _open(self, name: str, progress: Progress = no_progress) -> Table:
-        return open_table(
-            name if Path.cwd() == self.folder else self.folder / name, self.reading, progress
-        )
+        path = name if Path.cwd() == self.folder else self.folder / name
+        return open_table(path, self.reading, progress, most_signals=MOST_SIGNALS)

@@ -15,6 +15,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 OPEN_QUOTE = re.compile(r'(?:^|[,;\t|] ?)"(?:[^"]|"")*\Z', re.MULTILINE)
 _SETTING = re.compile(r"^[^\[(]*=|^\s*\[[^\]]*\]\s*$")  # as in an INI file
 _BODY_LINES = 40
+_BODY_CELLS = 40_000
 _MOST_LINES_IN_ROW = 20
 # Between spaces, a date stays with its time and a name with its unit.
 _SPACED_CELL = re.compile(
@@ -96,7 +97,8 @@ def find_separator(lines: Sequence[str]) -> str:
 
 def find_header(lines: Sequence[str], separator: str) -> Header:
     rows = [row for row in split(lines, separator) if any(row.cells)]
-    body = _Body(rows[-_BODY_LINES:])
+    widest = max((len(row.cells) for row in rows), default=1)
+    body = _Body(rows[-max(5, min(_BODY_LINES, _BODY_CELLS // widest)) :])
     first = body.first_row(rows)
     wide_enough = (row for row in reversed(rows[:first]) if not body.is_remark(row))
     above = [_clean(row) for row in takewhile(body.may_be_header, wide_enough)][::-1]

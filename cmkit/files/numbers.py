@@ -112,6 +112,8 @@ class Numbers:
         """Those that were given a code. Among numbers, a word is a bad value instead."""
         self.bad: Counter[str] = Counter()
         self._mark, self._usual = marks
+        self.is_plain = False
+        """The last cells were all numbers as a program writes them."""
         self._analog = False
         self._numbers = 0
         self._whole = True
@@ -146,6 +148,7 @@ class Numbers:
         """(n,), NaN where a cell is empty or bad. The result may be read-only."""
         self.rows += len(cells)
         values = self._cast(cells)
+        self.is_plain = values is not None
         if values is None:
             values = self._spelled(pc.utf8_trim_whitespace(cells), lines)
         else:
@@ -171,7 +174,8 @@ class Numbers:
         if cells.type == pa.string() and (not self._castable or (self._mark or self._usual) == ","):
             return None
         with suppress(pa.ArrowInvalid):
-            return arrow.to_numpy(cells.cast(pa.float64(), safe=False), np.float64, np.nan)
+            floats = cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False)
+            return arrow.to_numpy(floats, np.float64, np.nan)
         return None
 
     def _spelled(self, cells: Cells, lines: Lines) -> Floats:

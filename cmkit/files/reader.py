@@ -114,6 +114,9 @@ class Reader:
                     yield self._block(series, batch, moments)
                 else:
                     yield self._block(series, batch.select(rows), moments.select(rows))
+        if not self.layout.keys:
+            signals = (pair for series in self._series.values() for pair in series.signals.items())
+            self.sheet.plain_numbers = [c.index for c, n in signals if self.numbers[n].is_plain]
 
     def _block(self, series: _Series, batch: CellBatch, moments: Moments) -> Block:
         values = np.stack([self._values(batch, *signal) for signal in series.signals.items()])

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,8 +35,13 @@ def gathered(batches: Iterator[CellBatch], least: Callable[[], int]) -> Iterator
             parts.append(part)
             rows += len(part.lines)
         columns = zip(*(part.columns for part in parts), strict=True)
-        joined = [pa.concat_arrays(list(cells)) if parts[1:] else cells[0] for cells in columns]
+        joined = [_joined(cells) if parts[1:] else cells[0] for cells in columns]
         yield CellBatch(joined, np.concatenate([part.lines for part in parts]))
+
+
+def _joined(parts: Sequence[Cells]) -> Cells:
+    mixed = len({cells.type for cells in parts}) > 1
+    return pa.concat_arrays([cells.cast(pa.string()) if mixed else cells for cells in parts])
 
 
 class Account:
@@ -83,12 +88,13 @@ class Sheet(ABC):
     separator = ""
     clocks: Mapping[int, range] = {}
     """Where the format says so: each column of times, with the columns that it is for."""
+    plain_numbers: Collection[int] = ()
+    """Set by the reader: columns that a sheet of text may give as floats, which is faster."""
     done = 0.0
     """How far `batches` has come, from 0 to 1."""
 
     def __init__(self, names: Sequence[str], units: Sequence[str] = ()) -> None:
-        if len(names) > MAX_COLUMNS:
-            raise CmkitError(f"{len(names)} columns are too many; the limit is {MAX_COLUMNS}")
+        check_width(len(names))
         self.names = _unique(names)
         given = [*units, *[""] * len(names)]
         self.units = [unit or spelling.unit_in(n) for n, unit in zip(names, given, strict=False)]
@@ -105,6 +111,17 @@ class Sheet(ABC):
         if sample is None:
             raise CmkitError("there are no rows of data")
         return sample
+
+
+def check_width(columns: int, most_signals: int | None = None) -> None:
+    """A signal may come with columns for its time, quality and unit."""
+    if columns > MAX_COLUMNS:
+        raise CmkitError(f"{columns} columns are too many; the limit is {MAX_COLUMNS}")
+    if most_signals and columns > 4 * most_signals:
+        raise CmkitError(
+            f"{columns} columns are too many for one asset; save each machine as a file of its "
+            "own, with one row for each time"
+        )
 
 
 def same_name(one: str, other: str) -> bool:

@@ -58,6 +58,8 @@ _TIME_NAME = re.compile(r"(?:event |sample |source )?(?:date|time|date ?time|t(?
 
 
 def kind(cell: str) -> Kind:
+    if cell.replace(".", "", 1).isdecimal() and len(cell) <= 80:  # most cells, and quickly told
+        return "number"
     text = " ".join(cell.split())
     if text.lower() in MISSING:
         return ""

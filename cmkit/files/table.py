@@ -16,7 +16,7 @@ from cmkit.files.formats.typed import frame_sheet
 from cmkit.files.options import ReadOptions, setting
 from cmkit.files.reader import Reader
 from cmkit.files.rows import LongRows, WideRows
-from cmkit.files.sheet import Sheet, unknown_name
+from cmkit.files.sheet import Sheet, check_width, unknown_name
 from cmkit.files.text import TextSheet
 from cmkit.times import SECOND, spell_duration
 
@@ -67,11 +67,12 @@ class Table:
         self.signals = tuple(name for name, n in found.items() if n.is_signal(name))
         self.empty = tuple(name for name, numbers in found.items() if not numbers.good)
         worded = {name: n.words.spelled for name, n in found.items() if n.words.spelled}
-        self.texts = tuple(name for name in worded if name not in self.signals)
+        signals = set(self.signals)
+        self.texts = tuple(name for name in worded if name not in signals)
         self.states = {
             name: words
             for name, words in worded.items()
-            if name in self.signals and not words.keys() <= {0.0, 1.0}
+            if name in signals and not words.keys() <= {0.0, 1.0}
         }
         self.units = {name: found[name].unit for name in self.signals if found[name].unit}
         self.bad = {name: dict(n.bad.most_common()) for name, n in found.items() if n.bad}
@@ -81,7 +82,7 @@ class Table:
             how = "; ".join([*texts[:2], *sheet.account.notes])
             raise CmkitError(f"no column holds numbers, besides the time ({how})")
         self._put_in_order(sheet)
-        self._tell(sheet, [name for name in found if name not in self.signals])
+        self._tell(sheet, [name for name in found if name not in signals])
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -191,23 +192,30 @@ def open_table(
     progress: Progress | None = None,
     *,
     growing: bool = False,
+    most_signals: int | None = None,
 ) -> Table:
     """Read a whole file, so that whatever is wrong with it is known before any result.
 
     With `growing`, a last line that has no line end is left out, as it may be half written.
+    A file with far more than `most_signals` is refused before it is read.
     """
     options = options or ReadOptions()
+    most_signals = most_signals and most_signals + len(",".join(options.ignore).split(","))
     with _naming(path), ExitStack() as stack:
-        sheet = open_sheet(Path(path), options, stack, growing)
+        sheet = open_sheet(Path(path), options, stack, growing, most_signals)
+        check_width(len(sheet.names), most_signals)
         table = Table(Reader(sheet, options), progress)
         if isinstance(sheet, TextSheet) and sheet.has_unended_line:
             table.warnings.append("the last line is left out until it has its line end")
         return table
 
 
-def frame_table(frame: "pd.DataFrame", options: ReadOptions | None = None) -> Table:
+def frame_table(
+    frame: "pd.DataFrame", options: ReadOptions | None = None, *, most_signals: int | None = None
+) -> Table:
     """The time is the index or a column, and all that holds for files holds here."""
     with _naming("DataFrame"):
+        check_width(frame.shape[1] - len(options.ignore if options else ()), most_signals)
         return Table(Reader(frame_sheet(frame), options or ReadOptions()))
 
 

@@ -5,7 +5,8 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import IO
 
@@ -25,7 +26,7 @@ from cmkit.files.header import (
     split,
 )
 from cmkit.files.options import setting
-from cmkit.files.sheet import MAX_COLUMNS, CellBatch, Sheet
+from cmkit.files.sheet import CellBatch, Sheet, check_width
 
 CHUNK = 1 << 20
 MAX_LINE = 1 << 20
@@ -110,7 +111,13 @@ def _unwrap(text: str) -> str:
 
 
 class TextSheet(Sheet):
-    def __init__(self, file: IO[bytes], encoding: str | None, growing: bool = False) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        encoding: str | None,
+        growing: bool = False,
+        most_signals: int | None = None,
+    ) -> None:
         """With `growing`, a line is read only once it has its line end."""
         self._file, self._size, self._growing = file, file.seek(0, io.SEEK_END), growing
         self._encoding = encoding or find_encoding(file)
@@ -123,14 +130,15 @@ class TextSheet(Sheet):
         while text.count("\n") < _HEAD_LINES and len(text) < 4 * CHUNK and (more := chunks.read()):
             text += more
         lines = text.split("\n", _HEAD_LINES)[:-1]
-        if not text.strip():
+        if not text or text.isspace():
             raise CmkitError("there are no rows of data: the file is empty")
         self._wrapped = all(_WRAPPED.fullmatch(line) for line in lines if line.strip(",;"))
         if self._wrapped:
             lines = [_unwrap(line) for line in lines]
         self.separator = find_separator(lines)
-        if max(line.count(self.separator) for line in lines) > 10 * MAX_COLUMNS:
-            raise CmkitError(f"there are too many columns; the limit is {MAX_COLUMNS}")
+        longest = max(lines, key=lambda line: line.count(self.separator))
+        cells = next(split([longest], self.separator)).cells
+        check_width(sum(map(bool, cells)), most_signals)
         self._header = find_header(lines, self.separator)
         super().__init__(self._header.names, self._header.units)
         self.title = "\n".join(lines[: self._header.start])
@@ -160,10 +168,12 @@ class TextSheet(Sheet):
                 *skipped, text = text.split("\n", above)
                 self._line += len(skipped)
             text = _unwrap(text) if self._wrapped else text
-            first, count = self._line + 1, text.count("\n")
+            data = text.encode(errors="replace")
+            first = self._line + 1
+            count = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
             self._line += count
             self.done = min(1.0, self._file.tell() / max(1, self._size))
-            batch = self._regular(text, first, count) or self._mended(text, first)
+            batch = self._regular(text, data, first, count) or self._mended(text, first)
             if batch:
                 yield batch
 
@@ -188,16 +198,19 @@ class TextSheet(Sheet):
         self.account.counts.clear()
         self.account.count("rows left out under the header", self._header.unread)
 
-    def _regular(self, text: str, first: int, count: int) -> CellBatch | None:
+    def _regular(self, text: str, data: bytes, first: int, count: int) -> CellBatch | None:
         """The rows, if every line is simply one."""
         spaced = self.separator == " " or ('"' in text and f'{self.separator} "' in text)
         remarks = "#" in text and (text[0] == "#" or "\n#" in text)
         header = all(map(text.__contains__, self._longest_name)) and self._longest_name in text
         if spaced or remarks or header or self._order or not count:
             return None
-        try:
-            table = self._parse(text, self.separator)
-        except pa.ArrowInvalid:
+        table = None
+        for floats in dict.fromkeys([tuple(self.plain_numbers), ()]):
+            with suppress(pa.ArrowInvalid):
+                table = self._parse(data, self.separator, floats)
+                break
+        if table is None:
             return None
         if table.num_rows != count or text[text.rfind("\n", 0, -1) + 1 :].count('"') % 2:
             return None
@@ -205,8 +218,7 @@ class TextSheet(Sheet):
             [cells.chunk(0) for cells in table.columns], np.arange(first, first + count)
         )
 
-    def _parse(self, text: str, separator: str) -> pa.Table:
-        data = text.encode(errors="replace")
+    def _parse(self, data: bytes, separator: str, floats: Iterable[int] = ()) -> pa.Table:
         names = [str(column) for column in range(len(self.names))]
         return pyarrow.csv.read_csv(
             pa.py_buffer(data),
@@ -216,7 +228,8 @@ class TextSheet(Sheet):
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
+                column_types=dict.fromkeys(names, pa.string())
+                | {str(i): pa.float64() for i in floats},
                 null_values=[""],
                 strings_can_be_null=True,
             ),
@@ -233,7 +246,9 @@ class TextSheet(Sheet):
                 lines.append(first + index)
         if not lines:
             return None
-        columns = self._parse(mended.getvalue(), ",").combine_chunks().columns
+        columns = (
+            self._parse(mended.getvalue().encode(errors="replace"), ",").combine_chunks().columns
+        )
         return CellBatch([cells.chunk(0) for cells in columns], np.array(lines))
 
     def _mend(self, row: Row) -> list[str] | None:

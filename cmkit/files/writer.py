@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cmkit.contracts.source import Times
@@ -14,18 +15,6 @@ from cmkit.files import arrow
 from cmkit.files.arrow import Cells
 
 Column = NDArray[Any] | Sequence[str] | str
-
-_DAY = 86_400_000_000
-_THREE_DIGITS = np.array([f"{number:03}" for number in range(1000)], "S3")
-_TWO_DIGITS = np.array([f"{number:02}" for number in range(60)], "S2")
-_TIME = np.dtype(
-    {
-        "names": ["day", "hour", "minute", "second", "milli", "micro"],
-        "formats": ["S10", "S2", "S2", "S2", "S3", "S3"],
-        "offsets": [0, 11, 14, 17, 20, 23],
-        "itemsize": 27,
-    }
-)
 
 
 class CsvWriter:
@@ -84,24 +73,7 @@ def _floats(values: NDArray[Any]) -> Cells:
 
 
 def _iso(times: Times) -> Cells:
-    """As `cmkit.times.iso` spells them; Arrow's own formatting takes several times as long."""
-    days, micros = np.divmod(times // 1000, _DAY)
-    seconds, fraction = np.divmod(micros, 1_000_000)
-    starts = np.flatnonzero(np.r_[True, days[1:] != days[:-1]])
-    text = np.full(len(times), b"0000-00-00T00:00:00.000000Z")
-    fields = text.view(_TIME)
-    dates = days[starts].astype("M8[D]").astype("S10")
-    fields["day"] = np.repeat(dates, np.diff(starts, append=len(times)))
-    fields["hour"] = _TWO_DIGITS[seconds // 3600]
-    fields["minute"] = _TWO_DIGITS[seconds // 60 % 60]
-    fields["second"] = _TWO_DIGITS[seconds % 60]
-    fields["milli"] = _THREE_DIGITS[fraction // 1000]
-    fields["micro"] = _THREE_DIGITS[fraction % 1000]
-    letters = text.view(np.uint8).reshape(-1, 27)
-    letters[fraction == 0, 19] = ord("Z")
-    # Each time is followed by a cell that holds its unused end, and that cell is then dropped.
-    offsets = np.repeat(np.arange(len(times) + 1, dtype=np.int32) * 27, 2)[:-1]
-    offsets[1::2] += np.where(fraction == 0, 20, 27).astype(np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(letters)]
-    both = pa.Array.from_buffers(pa.string(), 2 * len(times), buffers)
-    return arrow.select(both, np.arange(0, len(both), 2))
+    """As `cmkit.times.iso` spells them. A cast is several times as fast as Arrow's strftime."""
+    text = arrow.from_numpy(times // 1000).view(pa.timestamp("us")).cast(pa.string())
+    text = pc.binary_replace_slice(pc.binary_replace_slice(text, 10, 11, "T"), 26, 26, "Z")
+    return pc.replace_substring(text, ".000000", "")

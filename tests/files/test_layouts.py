@@ -6,7 +6,7 @@ import lzma
 import numpy as np
 import pytest
 
-from cmkit import CmkitError
+from cmkit import CmkitError, scan
 from cmkit.files import open_table, text
 from support.files import lines, ns, read, whole
 
@@ -281,6 +281,20 @@ def test_ignore_takes_columns_and_tags_and_suggests_names(tmp_path):
     for content in (PLAIN, SAME["long"]):
         with pytest.raises(CmkitError, match="did you mean 'temp'"):
             read(tmp_path, content, ignore=["tempp"])
+
+
+def test_a_file_too_wide_for_one_asset_is_refused_before_its_rows_are_read(tmp_path, monkeypatch):
+    (tmp_path / "wide.csv").write_text("time" + ",x" * 15_000 + "\n" + body("{}" + ",1" * 15_000))
+    monkeypatch.delattr(text, "find_header")
+    with pytest.raises(CmkitError, match="15001 columns are too many for one asset"):
+        scan(tmp_path / "wide.csv")
+
+
+def test_a_late_spelling_reads_as_an_early_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK", 64)
+    cells = ["7"] * 1500 + ["I/O Timeout", "1.234,5"] + ["1.234"] * 900
+    found = read(tmp_path, "time [s]\tx\n" + lines(lambda i: f"{i}\t{cells[i]}", len(cells)))
+    assert found.signal("x") == [7] * 1500 + [1234.5] + [1234] * 900
 
 
 def test_a_dead_sensor_is_named_and_can_still_be_asked_for(tmp_path):

@@ -38,7 +38,13 @@ _RECORDINGS = {
 }
 
 
-def open_sheet(path: Path, options: ReadOptions, stack: ExitStack, growing: bool) -> Sheet:
+def open_sheet(
+    path: Path,
+    options: ReadOptions,
+    stack: ExitStack,
+    growing: bool,
+    most_signals: int | None = None,
+) -> Sheet:
     """`stack` closes what the sheet needs open. With `growing`, a line of text needs its end."""
     file: IO[bytes] = stack.enter_context(path.open("rb"))
     if not file.seekable():  # a pipe
@@ -60,7 +66,7 @@ def open_sheet(path: Path, options: ReadOptions, stack: ExitStack, growing: bool
         return workbooks.xls_sheet(file, options.sheet, stack, limit)
     if _starts(file, b"PK\x03\x04"):
         return _zipped(file, options, stack, limit)
-    sheet = TextSheet(file, options.encoding, growing)
+    sheet = TextSheet(file, options.encoding, growing, most_signals)
     sheet.account.notes.append(sheet.describe())
     return sheet
 
