@@ -13,6 +13,8 @@ from .contracts.detector import Scores as Scores
 from .contracts.detector import Shape as Shape
 from .contracts.detector import State as State
 from .contracts.detector import Windows as Windows
+from .contracts.display import Condition as Condition
+from .contracts.display import Display as Display
 from .contracts.episode import Candidate as Candidate
 from .contracts.episode import Episode as Episode
 from .contracts.episode import Event as Event

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field, PrivateAttr, field_validator
 
-from cmkit.contracts.episode import Event, EventType, Kind, Severity, at_least, stable_id
+from cmkit.contracts.episode import Episode, Event, EventType, Kind, Severity, at_least, stable_id
 from cmkit.contracts.plugin import ConfigPath, Options, Seconds
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.registry import PluginKind, Registry
@@ -64,12 +64,14 @@ class SinkConfig(Choice):
             chosen = raises or event.type in self.events
         else:
             chosen = mirrors or event.type not in ("updated", "learned")
-        return (
-            chosen
-            and (event.episode is None or event.episode.kind in self.kinds)
-            and (event.episode is None or event.episode.severity in at_least(self.severity))
-            and any(event.asset == name or fnmatchcase(event.asset, name) for name in self.assets)
-        )
+        about = event.episode is None or self.wants_episode(event.episode)
+        return chosen and about and self.wants_asset(event.asset)
+
+    def wants_episode(self, episode: Episode) -> bool:
+        return episode.kind in self.kinds and episode.severity in at_least(self.severity)
+
+    def wants_asset(self, asset: str) -> bool:
+        return any(asset == name or fnmatchcase(asset, name) for name in self.assets)
 
 
 class Config(Options):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
+from cmkit.contracts.display import Display
 from cmkit.contracts.episode import Event
 from cmkit.contracts.plugin import Plugin
 from cmkit.errors import CmkitError
@@ -39,3 +40,7 @@ class Sink(Plugin, ABC):
 
     def close(self) -> None:
         """Let go of everything. Also called after a failed `open`."""
+
+    def create_display(self) -> Display | None:
+        """Return one to be given each asset's present condition too. It must not connect yet."""
+        return None

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cmkit.config import Config, load_config
 from cmkit.daemon.asset import Asset
+from cmkit.daemon.display_runner import Snapshot
 from cmkit.daemon.health import Health
 from cmkit.daemon.sink_runner import SinkRunner
 from cmkit.daemon.source_group import SourceGroup
@@ -92,6 +93,7 @@ class Daemon:
             self._look()
         stored = self._commit()
         if look:
+            self._show()
             self._writes.maintain(self.config.retention, self._senders)
         if stored and time.monotonic() - self._tidied_at > _TIDY_SECONDS:
             self._tidied_at = time.monotonic()
@@ -137,6 +139,13 @@ class Daemon:
             self._reported_at = time.monotonic()
             self._writes.release_updates()
             keep_memory_low()
+
+    def _show(self) -> None:
+        if displays := [sender.display for sender in self._senders.values() if sender.display]:
+            users = {name: list(group.assets) for name, group in self._groups.items()}
+            snapshot = Snapshot(self.health.assets, self._writes.open_episodes(), users)
+            for display in displays:
+                display.offer(snapshot)
 
     def _commit(self) -> bool:
         writes = self._writes
@@ -245,6 +254,8 @@ class Daemon:
 
     def _shut_down(self) -> None:
         groups = list(self._groups.values())
+        self._report(everything=True)
+        self._show()
         self._stop_groups(groups)
         deadline = time.monotonic() + _PATIENCE_AT_EXIT
         while not self._commit() and time.monotonic() < deadline:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from cmkit.config import SinkConfig
 from cmkit.contracts.episode import Event
 from cmkit.contracts.sink import PartlyDeliveredError, RefusedError, Sink, WorkOrder
+from cmkit.daemon.display_runner import DisplayRunner
 from cmkit.daemon.undelivered import Undelivered
 from cmkit.daemon.work_orders import WorkOrders
 from cmkit.daemon.write_buffer import WriteBuffer
@@ -29,6 +30,8 @@ class SinkRunner:
         self.delivered = self.pending = 0
         self.undelivered = Undelivered(name, writes.store.health())
         self._sink, self._writes = sink, writes
+        display = sink.create_display()
+        self.display = DisplayRunner(name, display, config, writes.store) if display else None
         self._orders = WorkOrders(name, writes)
         if sink.opens_work_orders and not config.events:
             self.config = config.model_copy(update={"events": ("raised",)})
@@ -51,12 +54,18 @@ class SinkRunner:
     def error(self) -> str | None:
         since = self._busy_since
         hung = since is not None and time.monotonic() - since > _HUNG_SECONDS
-        return "it does not answer" if hung else self._error
+        return (
+            "it does not answer"
+            if hung
+            else self._error or (self.display.error if self.display else None)
+        )
 
     def wake(self) -> None:
         self._woken.set()
 
     def stop(self) -> None:
+        if self.display:
+            self.display.stop()
         self._stopping.set()
         self._woken.set()
 
@@ -73,6 +82,8 @@ class SinkRunner:
             time.sleep(0.01)
 
     def _run(self) -> None:
+        if self.display:
+            self.display.thread.start()
         backoff = 0.5
         while not self._stopping.is_set():
             self._woken.clear()
@@ -93,6 +104,8 @@ class SinkRunner:
                 (self._woken if isinstance(error, RefusedError) else self._stopping).wait(backoff)
         self._orders.store()
         self._close()
+        if self.display:
+            self.display.thread.join()
 
     def _send_past(self) -> None:
         entries = self._writes.store.past_events(self._past_sent, _AT_ONCE)

@@ -4,8 +4,11 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import get_args
 
+from cmkit.contracts.display import Condition, Display
 from cmkit.contracts.episode import Episode, Event, EventType, Evidence, Review, stable_id
 from cmkit.contracts.sink import Sink
 from cmkit.testing.common import check_closes, check_plugin, must_work, require, within
@@ -38,7 +41,25 @@ def check_sink(
         finally:
             check_closes(sink.close, "after open()", seconds)
     check_closes(sink.close, "a second time", seconds)
+    if display := sink.create_display():
+        _check_display(display, seconds)
     return events
+
+
+def _check_display(display: Display, seconds: float) -> None:
+    alarm = Condition(_ASSET, "alarm", 3.2, 1.0, "danger", "vibration", f"{_ASSET}: vibration")
+    rounds = [[Condition(_ASSET, "learning")], [alarm, Condition("fan", "no-data")], []]
+    check_closes(display.close, "before the display's open()", seconds)
+    with TemporaryDirectory() as state:
+        for which in "", " after close()":
+            try:
+                with must_work(f"The display's open(){which}", "Its folder may not exist yet."):
+                    within(seconds, partial(display.open, Path(state, "own")), "open() hangs.")
+                for conditions in rounds:
+                    with must_work("show()", "Assets come and go, and most fields can be None."):
+                        within(seconds, partial(display.show, conditions), "show() hangs.")
+            finally:
+                check_closes(display.close, "after the display's open()", seconds)
 
 
 def _advice(event: Event, reopened: str) -> str:

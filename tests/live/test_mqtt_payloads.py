@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmkit import SourceContext
+from cmkit import SourceContext, state_code
 from cmkit.times import SECOND, to_ns
 from cmkit_plugins.mqtt.mapping import Mapping
 from cmkit_plugins.mqtt.payloads import Payloads
@@ -154,6 +154,13 @@ def test_words_for_on_and_off_are_bits_except_from_an_analog_tag(on_change):
     words = [b'"true"', b"True", b"ON", b"1", b"FALSE", b'"off"']
     found, _ = decode([*words, b"2.5", b"OFF"], ["t"], on_change=on_change)
     assert [value for *_, value in found] == [1, 1, 1, 1, 0, 0, 2.5]
+
+
+def test_other_words_are_states_once_two_have_come():
+    found, _ = decode(
+        [b"Fault", b"Fault", b"Standby", b"Running", b"I/O Timeout", b"Tripped"], ["t"]
+    )
+    assert [v for *_, v in found] == [state_code("Standby"), 1, state_code("Tripped")]
 
 
 def test_two_integers_are_no_waveform_and_are_joined_only_if_asked():

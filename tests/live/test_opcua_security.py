@@ -100,7 +100,7 @@ def test_a_login_is_checked(server, tmp_path):
 
 def test_a_folder_of_trusted_certificates(server, tmp_path):
     (trusted := tmp_path / "trusted").mkdir()
-    assert "must be a folder of certificates" in refusal(server, tmp_path, trusted=trusted)
+    assert "there is no certificate in" in refusal(server, tmp_path, trusted=trusted)
     shutil.copy(make_certificate(tmp_path, "stranger", "DNS:stranger"), trusted)
     assert "is not trusted by" in refusal(server, tmp_path, trusted=trusted)
     shutil.copy(server.certificate, trusted)

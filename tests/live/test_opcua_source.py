@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from asyncua import ua
 
-from cmkit import CmkitError, Hold, SourceContext, now
+from cmkit import CmkitError, Hold, SourceContext, now, state_code
 from cmkit.testing import check_source
 from cmkit.times import SECOND
 from cmkit_plugins.opcua import history, intake, source
@@ -305,13 +305,24 @@ def test_a_tag_that_is_no_node_id_is_refused_before_connecting(server, wrong):
 
 
 def test_text_is_read_if_it_is_a_number_and_named_if_not(server):
-    server.add("worded", value="Fault")
+    server.add("worded", value="I/O Timeout")
     with host(server, ["worded"]) as mine:
         mine.read_until(lambda: mine.context.problems)
         assert mine.context.problems == {tag("worded"): "its value is not a number"}
         server.write(("worded", "3.5"))
         mine.read_until(lambda: mine.values(tag("worded")))
     assert (set(mine.values(tag("worded"))), mine.context.problems) == ({3.5}, {})
+
+
+def test_a_word_is_a_state_unless_its_node_has_held_measurements():
+    context = SourceContext(tags={"a": 1.0})
+    values, start = Values(context, Hold(context, 0, recorded=True)), now()
+    values.expect_changes("a")
+    for i, text in enumerate(["Running", "Standby", "3.5", "Fault"]):
+        when = start + timedelta(seconds=i)
+        values.add("a", ua.DataValue(ua.Variant(text), SourceTimestamp=when), when)
+    (block,) = values.flush()
+    np.testing.assert_array_equal(block.values[:, 0], [1, state_code("Standby"), 3.5, np.nan])
 
 
 def test_plain_ids_in_an_unlisted_namespace_are_browsed_and_a_burst_is_read_whole():

@@ -24,21 +24,8 @@ def fingerprint(pem):
     return x509.load_pem_x509_certificate(pem.read_bytes()).fingerprint(SHA256()).hex()
 
 
-class NodeOpcua:
-    """node-opcua, which takes 100 nodes a request. The commands are in tests/node/opcua.mjs."""
-
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
-        self.url = f"opc.tcp://127.0.0.1:{self.port}"
-        self.certificate = folder / "pki/own/certs/certificate.pem"
-
-    def start(self, namespaces=(PLANT,)):
-        """It starts without variables."""
-        command = [*node("opcua.mjs"), str(self.port), self.folder, *namespaces]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self.process = subprocess.Popen(command, text=True, **pipes)
-        self._answer()
-        return self
+class NodeScript:
+    """A script in tests/node that answers each line of JSON with one."""
 
     def stop(self):
         self.process.kill()
@@ -55,12 +42,11 @@ class NodeOpcua:
         print(json.dumps([command, options]), file=self.process.stdin, flush=True)
         return self._answer()
 
-    def add(self, *names, **options):
-        self.call("add", names=names, **options)
-
-    def write(self, *rows):
-        """Each row: name, value, and optionally the time in ms and the name of a status."""
-        self.call("write", rows=rows)
+    def _run(self, script, *arguments):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = subprocess.Popen([*node(script), *arguments], text=True, **pipes)
+        self._answer()
+        return self
 
     def _answer(self):
         said = []
@@ -68,7 +54,37 @@ class NodeOpcua:
             if line.startswith("ANSWER "):
                 return json.loads(line.removeprefix("ANSWER "))
             said.append(line)
-        raise AssertionError(f"the server ended: {''.join(said)}")
+        raise AssertionError(f"the script ended: {''.join(said)}")
+
+
+class NodeClient(NodeScript):
+    """node-opcua as a client. The commands are in tests/node/opcua-client.mjs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def start(self):
+        return self._run("opcua-client.mjs", self.folder)
+
+
+class NodeOpcua(NodeScript):
+    """node-opcua, which takes 100 nodes a request. The commands are in tests/node/opcua.mjs."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.url = f"opc.tcp://127.0.0.1:{self.port}"
+        self.certificate = folder / "pki/own/certs/certificate.pem"
+
+    def start(self, namespaces=(PLANT,)):
+        """It starts without variables."""
+        return self._run("opcua.mjs", str(self.port), self.folder, *namespaces)
+
+    def add(self, *names, **options):
+        self.call("add", names=names, **options)
+
+    def write(self, *rows):
+        """Each row: name, value, and optionally the time in ms and the name of a status."""
+        self.call("write", rows=rows)
 
 
 @contextmanager

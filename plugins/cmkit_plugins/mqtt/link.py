@@ -11,8 +11,10 @@ import ssl
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 from uuid import uuid4
 
 import paho.mqtt.client as paho
@@ -27,6 +29,7 @@ from cmkit import CmkitError, ConfigPath, Options, tls_context
 KEEPALIVE = 10  # seconds; paho gives up on a frozen broker after twice this
 TIMEOUT = 10
 MAX_PAYLOAD = 4 << 20
+_PUBLISHED_AT_ONCE = 20  # paho's own limit
 
 
 class BrokerConfig(Options):
@@ -67,6 +70,19 @@ class BrokerConfig(Options):
 def new_client_id() -> str:
     """23 letters and digits, which every broker must accept."""
     return f"cmkit{uuid4().hex[:18]}"
+
+
+def kept_client_id(folder: Path) -> str:
+    """Made on first use."""
+    path = folder / "client-id"
+    if not path.exists() or not path.read_text().strip():
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(new_client_id())
+    return path.read_text().strip()
+
+
+def asset_topic(topic: str, asset: str) -> str:
+    return f"{topic}/{quote(asset, safe=' ')}"
 
 
 class Message(NamedTuple):
@@ -114,7 +130,7 @@ class Link:
         self.session_present = False
         self.granted: object = None
         """The properties of an MQTT 5 broker's CONNACK."""
-        self._answer: list[ReasonCode] | None = None
+        self._answer: list[ReasonCode] = []
         self._farewell = ""
         self.client = _Client(
             CallbackAPIVersion.VERSION2,
@@ -165,17 +181,32 @@ class Link:
             hint = '; try protocol = "3.1.1"' if code == "Unsupported protocol version" else ""
             raise CmkitError(f"{config.url} refused the connection: {code}{hint}")
 
-    def ask(self, request: Callable[[], object]) -> list[ReasonCode]:
+    def ask(self, request: Callable[[], object], answers: int = 1) -> list[ReasonCode]:
         """Make a request, and wait for the broker's answer."""
-        self._answer = None
+        self._answer = []
         request()
         deadline = time.monotonic() + TIMEOUT
-        while self._answer is None:
+        while len(self._answer) < answers:
             if time.monotonic() > deadline:
                 raise CmkitError(f"{self.config.url} did not answer within {TIMEOUT} s")
             if self.wait(0.2):
                 self.client.loop_read()
         return self._answer
+
+    def publish(self, messages: list[tuple[str, str]], retain: bool = False) -> None:
+        """Send (topic, payload) pairs at QoS 1, and wait until the broker has taken them all."""
+
+        def send(batch: list[tuple[str, str]]) -> None:
+            for topic, payload in batch:
+                self.client.publish(topic, payload, 1, retain)
+
+        size = min(getattr(self.granted, "ReceiveMaximum", _PUBLISHED_AT_ONCE), _PUBLISHED_AT_ONCE)
+        for at in range(0, len(messages), size):
+            batch = messages[at : at + size]
+            codes = self.ask(partial(send, batch), len(batch))
+            for (topic, _), code in zip(batch, codes, strict=True):
+                if code.is_failure:
+                    raise CmkitError(f"{self.config.url} refused a message on {topic}: {code}")
 
     def wait(self, seconds: float) -> bool:
         """Send what is due, then wait for input. Raises if the connection is lost."""
@@ -194,11 +225,14 @@ class Link:
 
     def close(self) -> None:
         self.client.disconnect()
-        if wire := self.client.socket():  # the goodbye could not be written
+        self.drop()  # in case the goodbye could not be written
+
+    def drop(self) -> None:
+        if wire := self.client.socket():
             wire.close()
 
     def _answered(self, codes: list[ReasonCode]) -> None:
-        self._answer = codes
+        self._answer += codes or [ReasonCode(PacketTypes.UNSUBACK)]  # 3.1.1 gives that no code
 
     def _on_connect(
         self,

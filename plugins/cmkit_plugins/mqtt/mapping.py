@@ -60,7 +60,7 @@ class Mapping(Options):
     good: tuple[bool | int | str, ...] = (True,)
     """The qualities that count as good."""
     states: dict[str, float] = {}
-    """Numbers for text values, such as { RUN = 1, STOP = 0 }."""
+    """Numbers for text values, such as { LOW = 1, HIGH = 2 }."""
     int64_pairs: bool = False
     """Read [high, low] as one 64-bit integer, as node-opcua and Node-RED write it."""
     on_change: bool = False

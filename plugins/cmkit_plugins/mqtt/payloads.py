@@ -5,13 +5,13 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, compress
-from math import isfinite, nan
+from math import isfinite, isnan, nan
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from cmkit import Block, Hold, SourceContext, Waveforms
+from cmkit import Block, Hold, SourceContext, Waveforms, state_code
 from cmkit.times import SECOND, is_plausible, to_ns
 from cmkit_plugins.mqtt.decoding import decode
 from cmkit_plugins.mqtt.mapping import Mapping, find
@@ -19,7 +19,6 @@ from cmkit_plugins.mqtt.mapping import Mapping, find
 # A gateway that is silent for longer may have been down: its values are not carried across.
 BRIDGE = 30
 MAX_TAG_LENGTH, MAX_RECORDS = 512, 100_000
-_BITS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 # How long a timestamp tells what its asset's clock reads, and how far it may set that back.
 _MEMORY, _JITTER = 60 * SECOND, 5 * SECOND
 
@@ -71,6 +70,9 @@ class Payloads:
         self._any_dated = False
         self._analog: set[str] = set()
         """Tags that have been other than 0 or 1. From them, "off" is a status, not a zero."""
+        self._only_word: dict[str, float] = {}
+        """The code of the one word that a tag has sent, which may be a status. NaN once it has
+        sent another."""
 
     def add(self, topic: str, payload: bytes, kept: bool = False) -> None:
         """kept: it waited at the broker. Raises ValueError if any of it cannot be read."""
@@ -78,8 +80,8 @@ class Payloads:
             return
         mapping, problem = self._mapping, None
         message = decode(payload)
-        if type(message) is str and self._float(message) is None:
-            raise ValueError("not a number, a known state or JSON")
+        if type(message) is str and not self._is_bare_value(topic, message):
+            raise ValueError("not a number, a state or JSON")
         sent = mapping.time_of(message, self._previous)
         if mapping.on_change:
             self._heard.add(topic)
@@ -139,7 +141,7 @@ class Payloads:
         if kept:
             self._context.count("undated backlog")
             return None
-        if not rows.given and not any(map(self._is_value, rows.pick(content))):
+        if not rows.given and not any(map(self._is_value, rows.tags, rows.pick(content))):
             self._context.count("no value")  # junk must not be the first to set an asset's clock
             return None
         rows.given = now
@@ -150,8 +152,15 @@ class Payloads:
         tags = own.union(*(tags for tags in self._context.assets if not own.isdisjoint(tags)))
         return {self._rows[prefix] for tag in tags for prefix in prefixes(tag)}
 
-    def _is_value(self, cell: Any) -> bool:
-        return type(cell) is list or ((n := self._float(cell)) is not None and isfinite(n))
+    def _is_value(self, tag: str, cell: Any) -> bool:
+        if type(cell) is list:
+            return True
+        number = self._float(cell)
+        return isfinite(self._state(tag, cell) if number is None else number)
+
+    def _is_bare_value(self, topic: str, text: str) -> bool:
+        is_tag = topic in self._context.tags or not self._context.tags
+        return self._float(text) is not None or (is_tag and not isnan(state_code(text)))
 
     def _add_row(self, rows: _Rows, cells: list[Any], time: int) -> None:
         try:
@@ -189,12 +198,23 @@ class Payloads:
             self._blocks += self._waveforms.blocks(tag, time, cell)
         if cell is None or type(cell) is list:
             return None
-        if (number := self._float(cell, words=tag not in self._analog)) is None:
-            self._context.count("not a number")
-            return nan
-        if tag in self._context.tags and _is_analog(number):
+        if (number := self._float(cell)) is None:
+            number = self._state(tag, cell)
+            if isnan(number):
+                self._context.count("not a number")
+        elif tag in self._context.tags and _is_analog(number) and cell not in self._mapping.states:
             self._analog.add(tag)
         return number
+
+    def _state(self, tag: str, cell: Any) -> float:
+        if type(cell) is not str or tag in self._analog or isnan(code := state_code(cell)):
+            return nan
+        if tag not in self._context.tags:  # browsing
+            return code
+        if code not in (0, 1) and self._only_word.setdefault(tag, code) == code:
+            return nan
+        self._only_word[tag] = nan
+        return code
 
     def _pair(self, tag: str, high: int, low: int) -> float:
         """Two integers could also be two registers or axes, so their meaning is not guessed."""
@@ -206,9 +226,7 @@ class Payloads:
             self._context.report(tag, problem)
         return nan
 
-    def _float(self, cell: Any, words: bool = True) -> float | None:
-        if words and type(cell) is str and cell not in self._mapping.states:
-            cell = _BITS.get(cell.lower(), cell)
+    def _float(self, cell: Any) -> float | None:
         try:
             return float(self._mapping.states.get(cell, cell))
         except (TypeError, ValueError, OverflowError):

@@ -1,37 +1,47 @@
-from typing import Annotated
-from urllib.parse import quote
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from cmkit import CmkitError, Event, Sink
-from cmkit_plugins.mqtt.link import BrokerConfig, Link, new_client_id
+from cmkit import Display, Event, Sink
+from cmkit_plugins.mqtt.link import BrokerConfig, Link, asset_topic, new_client_id
+from cmkit_plugins.mqtt.state import StateTopics
+
+Topic = Annotated[str, Field(pattern=r"^[^#+\x00]+$")]
 
 
 class MqttSinkConfig(BrokerConfig):
-    topic: Annotated[str, Field(pattern=r"^[^#+\x00]+$")] = "cmkit/alarms"
+    topic: Topic = "cmkit/alarms"
     """Events go to "<topic>/<asset>"."""
+    state_topic: Topic | None = None
+    """Keeps each asset's state retained at "<state_topic>/<asset>", and online or offline here."""
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        if self.state_topic == self.topic:
+            raise ValueError("state_topic must differ from topic")
+        return self
 
 
 class MqttSink(Sink):
-    """Publishes each event as JSON, at QoS 1."""
+    """Publishes each event as JSON, at QoS 1, and each asset's state if asked."""
 
     config: MqttSinkConfig
 
     def open(self) -> None:
-        self._publish(None)
+        self._publish([])
 
     def send(self, event: Event) -> None:
-        self._publish(event)
+        self._publish([(asset_topic(self.config.topic, event.asset), event.model_dump_json())])
 
-    def _publish(self, event: Event | None) -> None:
+    def create_display(self) -> Display | None:
+        topic = self.config.state_topic
+        return StateTopics(self.config, topic) if topic else None
+
+    def _publish(self, messages: list[tuple[str, str]]) -> None:
         # Events are rare. A connection each needs no keep-alive, and leaves no copy queued in paho.
         link = Link(self.config, new_client_id())
         try:
             link.connect()
-            if event:
-                topic = f"{self.config.topic}/{quote(event.asset, safe=' ')}"
-                (code,) = link.ask(lambda: link.client.publish(topic, event.model_dump_json(), 1))
-                if code.is_failure:
-                    raise CmkitError(f"{self.config.url} refused a message on {topic}: {code}")
+            link.publish(messages)
         finally:
             link.close()

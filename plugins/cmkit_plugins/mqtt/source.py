@@ -16,7 +16,14 @@ from pydantic import Field, field_validator
 
 from cmkit import Block, CmkitError, Options, Receipt, Seconds, Source, SourceContext
 from cmkit_plugins.mqtt.flow import FlowControl
-from cmkit_plugins.mqtt.link import MAX_PAYLOAD, BrokerConfig, Link, Message, new_client_id
+from cmkit_plugins.mqtt.link import (
+    MAX_PAYLOAD,
+    BrokerConfig,
+    Link,
+    Message,
+    kept_client_id,
+    new_client_id,
+)
 from cmkit_plugins.mqtt.mapping import Mapping
 from cmkit_plugins.mqtt.payloads import Payloads, prefixes
 from cmkit_plugins.mqtt.sparkplug import NAMESPACE, REORDER_TIMEOUT, Sparkplug
@@ -133,11 +140,7 @@ class MqttSource(Source):
             return None
         if self.config.client_id or self.context.folder is None:
             return self.config.client_id
-        path = self.context.folder / "client-id"
-        if not path.exists() or not path.read_text().strip():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(new_client_id())
-        return path.read_text().strip()
+        return kept_client_id(self.context.folder)
 
     def _subscribe(self, link: Link) -> None:
         qos = 0 if self.context.probing else 1  # a check confirms nothing

@@ -14,12 +14,13 @@ def _plain_fingerprint(text: str) -> str:
 
 
 Fingerprint = Annotated[str, AfterValidator(_plain_fingerprint)]
+Url = Annotated[
+    AnyUrl, UrlConstraints(allowed_schemes=["opc.tcp"], host_required=True, default_port=4840)
+]
 
 
 class OpcuaConfig(Options):
-    url: Annotated[
-        AnyUrl, UrlConstraints(allowed_schemes=["opc.tcp"], host_required=True, default_port=4840)
-    ]
+    url: Url
     """opc.tcp://host:4840"""
     security: Literal["encrypt", "sign", "none"] = "encrypt"
     """Signed and encrypted, only signed, or neither. cmkit never settles for less than this."""
@@ -68,3 +69,32 @@ class OpcuaConfig(Options):
 
     def sampling_for(self, period: float | None) -> float:
         return (period or 1.0) / 2 if self.sampling is None else self.sampling
+
+
+class OpcuaServerConfig(Options):
+    url: Url = AnyUrl("opc.tcp://127.0.0.1:4840")
+    """Where to listen. For other machines, give the address by which they reach this one."""
+    security: Literal["encrypt", "none"] = "encrypt"
+    """Signed and encrypted, for trusted clients only; or open to anyone who can reach the port."""
+    trusted: ConfigPath | None = None
+    """A folder of client or CA certificates. By default `trusted` in the sink's state folder."""
+    certificate: ConfigPath | None = None
+    """The server certificate (.der or .pem). By default cmkit makes one in the state folder."""
+    private_key: ConfigPath | None = None
+    """The key of `certificate`."""
+    username: str | None = None
+    """A login that trusted clients must give as well."""
+    password: SecretStr | None = None
+    """Its password. Write "${NAME}" to take it from the environment."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "@" in str(self.url):
+            raise ValueError("give the login as username and password, not in the url")
+        if bool(self.username) != bool(self.password):
+            raise ValueError("give both username and password, or neither")
+        if (self.certificate is None) != (self.private_key is None):
+            raise ValueError("give both certificate and private_key, or neither")
+        if self.security == "none" and (self.trusted or self.certificate or self.password):
+            raise ValueError('with security = "none" neither certificates nor a login can be used')
+        return self

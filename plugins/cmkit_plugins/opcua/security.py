@@ -1,21 +1,17 @@
-"""Certificates: ours, and whether to believe the server's. asyncua by itself accepts any."""
+"""Securing a session, and whether to believe the server's certificate. asyncua accepts any."""
 
-import socket
-from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
-from uuid import uuid4
 
 from asyncua import Client, ua
 from asyncua.crypto import cert_gen, security_policies, uacrypto
 from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding
-from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from cmkit import CmkitError
 from cmkit_plugins.opcua import trust
 from cmkit_plugins.opcua.config import OpcuaConfig
+from cmkit_plugins.opcua.identity import kept_identity, load_identity, names
 
 _POLICIES = (
     security_policies.SecurityPolicyAes256Sha256RsaPss,
@@ -26,33 +22,18 @@ _MODES = {"encrypt": ua.MessageSecurityMode.SignAndEncrypt, "sign": ua.MessageSe
 
 
 def own_certificate(config: OpcuaConfig, folder: Path | None) -> tuple[Path, Path]:
-    """The certificate and its key. Ours is never replaced: servers would stop trusting it."""
+    """The certificate and its key."""
     if config.certificate and config.private_key:
         return config.certificate, config.private_key
     if folder is None:
         raise CmkitError("without a state folder, give certificate and private_key")
-    certificate, key = folder / "client.der", folder / "client-key.pem"
-    if not certificate.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        host, secret = socket.gethostname(), cert_gen.generate_private_key()
-        uri = config.application_uri or f"urn:cmkit:{uuid4().hex[:12]}"
-        names = [x509.UniformResourceIdentifier(uri), x509.DNSName(host)]
-        made = cert_gen.generate_self_signed_app_certificate(
-            secret, f"cmkit@{host}"[:64], {}, names, [ExtendedKeyUsageOID.CLIENT_AUTH], days=7305
-        )
-        key.touch(mode=0o600)
-        key.write_bytes(cert_gen.dump_private_key_as_pem(secret))
-        certificate.write_bytes(made.public_bytes(Encoding.DER))
-    return certificate, key
+    return kept_identity(folder, "client", config.application_uri)
 
 
 async def secure(client: Client, config: OpcuaConfig, certificate: Path, key: Path) -> None:
     """Set the client up for the best current policy that the server offers."""
-    ours = await _load(uacrypto.load_certificate, certificate, "a certificate")
-    secret = await _load(uacrypto.load_private_key, key, "an unencrypted private key")
-    if secret.public_key() != ours.public_key():
-        raise CmkitError(f"{key} is not the key of {certificate}")
-    uris = _names(ours, x509.UniformResourceIdentifier)
+    ours, secret = load_identity(certificate, key)
+    uris = names(ours, x509.UniformResourceIdentifier)
     client.application_uri = config.application_uri or next(iter(uris), "")
     if client.application_uri not in uris:
         raise CmkitError(
@@ -74,15 +55,6 @@ async def secure(client: Client, config: OpcuaConfig, certificate: Path, key: Pa
         server_certificate=theirs.public_bytes(Encoding.DER),
         mode=mode,
     )
-
-
-async def _load(load: Callable[..., Awaitable[Any]], path: Path, what: str) -> Any:
-    """asyncua would go by the name, and take a PEM file called .crt or .key for DER."""
-    content = path.read_bytes()
-    try:
-        return await load(content, extension="pem" if b"-----BEGIN" in content else "der")
-    except (ValueError, TypeError) as error:
-        raise CmkitError(f"{path} is not {what} in PEM or DER") from error
 
 
 def mismatch(config: OpcuaConfig, endpoints: list[ua.EndpointDescription]) -> CmkitError:
@@ -121,23 +93,13 @@ def _objection(
 ) -> str:
     if problem := trust.objection(certificate, folder):
         return problem
-    uris = _names(certificate, x509.UniformResourceIdentifier)
+    uris = names(certificate, x509.UniformResourceIdentifier)
     if endpoint.Server.ApplicationUri not in uris:
         return f"is for {', '.join(uris)}, but the server is {endpoint.Server.ApplicationUri}"
     # A CA vouches for many machines. A certificate that is listed by itself is only one.
-    hosts = _names(certificate, x509.DNSName) + _names(certificate, x509.IPAddress)
+    hosts = names(certificate, x509.DNSName) + names(certificate, x509.IPAddress)
     if certificate.issuer != certificate.subject and host.strip("[]").lower() not in map(
         str.lower, hosts
     ):
         return f"is for the host {', '.join(hosts)}, not {host}"
     return ""
-
-
-def _names(certificate: x509.Certificate, kind: type[x509.GeneralName]) -> list[str]:
-    return [
-        str(name.value)
-        for extension in certificate.extensions
-        if isinstance(extension.value, x509.SubjectAlternativeName)
-        for name in extension.value
-        if isinstance(name, kind)
-    ]

@@ -21,7 +21,7 @@ def objection(certificate: x509.Certificate, folder: Path) -> str:
         return "has expired or is not valid yet"
     trusted, lists = _load(folder)
     if not trusted:
-        return f"is not trusted: {folder} must be a folder of certificates, as .der or .pem files"
+        return f"is not trusted, as there is no certificate in {folder}"
     policy = TrustStore([], []).policy_builder.store(Store(trusted))
     try:
         policy.build_client_verifier().verify(certificate, [])

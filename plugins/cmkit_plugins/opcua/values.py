@@ -1,12 +1,12 @@
 """OPC UA data values, with their statuses and timestamps, to blocks."""
 
 from datetime import datetime
-from math import nan
+from math import isnan, nan
 from typing import Any
 
 from asyncua import ua
 
-from cmkit import Block, Hold, SourceContext, Waveforms
+from cmkit import Block, Hold, SourceContext, Waveforms, state_code
 
 _NOT_GOOD = 0xC0000000  # Bad or Uncertain. Good has many codes, so equality with 0 will not do.
 _OVERFLOW = 0x480
@@ -29,6 +29,7 @@ class Values:
         self._stamps: dict[str, tuple[datetime | None, datetime | None]] = {}
         self._latest: dict[str, tuple[datetime | None, Any]] = {}
         self._bad: set[str] = set()
+        self._analog: set[str] = set()
         self._converted: tuple[datetime | None, int] = None, 0
 
     def add(self, tag: str, value: ua.DataValue, now: datetime) -> None:
@@ -73,14 +74,23 @@ class Values:
             self.overflowed(tag)
         if status.value & _NOT_GOOD:
             return self._reject(tag, "bad quality", status.name)
-        try:
-            content = content if isinstance(content, _USABLE) else float(content)
-        except (TypeError, ValueError):
+        if not isinstance(content, _USABLE) and isnan(content := self._convert(tag, content)):
             return self._reject(tag, "not a number", "its value is not a number")
         if tag in self._bad:
             self._bad.remove(tag)
             self._context.report(tag, None)
         return content
+
+    def _convert(self, tag: str, content: Any) -> float:
+        """A word is a state, unless its tag has held measurements: then it is a status."""
+        try:
+            number = float(content)
+        except (TypeError, ValueError):
+            is_word = isinstance(content, str) and tag not in self._analog
+            return state_code(content) if is_word else nan
+        if number not in (0, 1):
+            self._analog.add(tag)
+        return number
 
     def _reject(self, tag: str, reason: str, problem: str) -> float:
         self._bad.add(tag)
