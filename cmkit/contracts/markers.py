@@ -11,9 +11,9 @@ from cmkit.contracts.source import Block, Floats, SourceContext
 _HUGE = 1e30
 # Recorders write these for under and over range.
 _LONG = (9999999.0, 99999999.0, 999999999.0, 9999999999.0)
-# Each marker as written, and as it comes out of a 32-bit float.
+# Each marker as written, and as it comes out of a 32-bit float unless that is a round setting.
 _NINES = [
-    (marker, float(np.float32(marker)))
+    (marker, float(np.float32(marker)) if marker < 0 else marker)
     for marker in (-9999.0, -9999.9, -9999.99, -99999.0, -999999.0, *_LONG, *np.negative(_LONG))
 ]
 _NEAR = 2

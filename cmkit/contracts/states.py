@@ -33,7 +33,7 @@ def state_code(word: str) -> float:
     On/off words give 1 and 0. A status such as "I/O Timeout" and text that is no word give NaN.
     Any other word gives a whole number from -16,000,000 down, by its checksum.
     """
-    word = " ".join(unicodedata.normalize("NFC", word).split())
+    word = " ".join(unicodedata.normalize("NFKC", word).split()).rstrip(".")
     folded = word.casefold()
     if switch := re.fullmatch(f"({_ON})|{_OFF}", folded):
         return float(bool(switch[1]))

@@ -19,7 +19,7 @@ from cmkit.files import arrow
 from cmkit.files.arrow import Cells
 from cmkit.files.options import setting
 from cmkit.files.sheet import Lines, Sheet
-from cmkit.files.spelling import MISSING
+from cmkit.files.spelling import MISSING, is_unit
 from cmkit.files.words import Words
 
 _PREFIXES = dict(zip("pnµμumchkMG", (-12, -9, -6, -6, -6, -3, -2, 2, 3, 6, 9), strict=True))
@@ -37,7 +37,6 @@ _DECLARED = re.compile(
     r"([-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?)"
 )
 _GROUPED = r"\d*|\d{1,3}(?:[.,' ]\d\d\d?)*[.,' ]\d{3}"
-_LIKE_A_SERIAL = r"\d\d|[05-9]|^[A-Z]+\d[A-Z]|^[A-Z]{5}"  # what follows the 1 in 1ABC0042
 _EITHER_MARK = r"[1-9]\d{0,2}[.,]\d{3}"
 
 
@@ -131,7 +130,8 @@ class Numbers:
         """A rare whole number among states such as "Running" is a state that has no name."""
         among_states = self._whole and self.words.has_switch and len(self.words.spelled) > 1
         rare = among_states and 20 * self._numbers < self.words.counts.total()
-        return bool(self.unit or self._numbers) and not rare
+        measured = is_unit(self.unit) and self.unit.lower() not in ("-", "1", "bool")
+        return (measured or self._numbers > 0) and not rare
 
     def drop_words(self) -> bool:
         """Count as bad the words that came before the numbers. Whether there were any."""
@@ -204,7 +204,7 @@ class Numbers:
 
     def _states(self, texts: list[tuple[str, int]]) -> list[float]:
         """The code of each text that comes so many times, or NaN for a bad value."""
-        if not self._whole:
+        if not self._whole or not texts:
             codes = [np.nan] * len(texts)
         else:
             before = copy.deepcopy(self.words)
@@ -219,7 +219,7 @@ class Numbers:
 
     def _in_one_unit(self, found: list[tuple[float, str]], counts: Lines, bare: int) -> Floats:
         """If most numbers have a unit, the first sets it. Otherwise "404 Error" is no number."""
-        units = (unit for _, unit in found if unit and not re.search(_LIKE_A_SERIAL, unit))
+        units = (unit for number, unit in found if _may_be_unit(unit, number))
         if not self.unit and not self.good and (first := next(units, "")):
             fits = [bool(unit) and rescale(unit, first) > 0 for _, unit in found]
             if 2 * counts[fits].sum() > bare + counts[[np.isfinite(n) for n, _ in found]].sum():
@@ -238,6 +238,13 @@ class Numbers:
         for marker, times in zip(*np.unique(values[markers], return_counts=True), strict=True):
             self.count_bad(f"{marker:.10g}", int(times))
         return np.where(markers, np.nan, values)
+
+
+def _may_be_unit(text: str, number: float) -> bool:
+    """Not the rest of a serial number, such as 1ABC0042 or 2045711X."""
+    if is_unit(text):
+        return True
+    return bool(text) and number < 1e5 and not re.search(r"\d\d|[05-9]|\d[A-Z]|[A-Z]{5}", text)
 
 
 def _parse(text: str, mark: str | None, line: int) -> tuple[float, str]:

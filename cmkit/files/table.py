@@ -173,6 +173,11 @@ class Table:
             total = sum(sum(self.bad[name].values()) for name in bad)
             example = next(iter(self.bad[bad[0]]))
             sheet.account.warn(f"bad values left out: {total}, such as {example!r} in {bad[0]!r}")
+        spellings: dict[str, str] = {}
+        for name in self.signals:
+            if (first := spellings.setdefault(name.casefold().rstrip("."), name)) != name:
+                sheet.account.warn(f"{first!r} and {name!r} were read as two signals")
+                break
         self.warnings = sheet.account.warnings
         self.notes = [*notes, *self.warnings]
 

@@ -35,6 +35,8 @@ _CHANGING = {
     "Pacific/Auckland": "NZST/NZDT|NZDT/NZST",
 }
 _EXACT = r"\b(?i:UTC|GMT)(?! ?/)(?: ?[+-]\d\d?(?::?\d\d)?)?|\b[A-Z][a-z]+/[\w/-]+|[+-]\d\d:\d\d"
+# Outside brackets, these more likely name a pump or a transmitter.
+_ALSO_WORDS = r"(?i)(?<![(\[/])\b(?:wet|west|[cew]at|[ecmp]t|eastern|pacific)\b(?!/)"
 _UNCLEAR = (
     r"\b[ABCGI]ST\b|(?<=[(\[])[A-Z]{2,4}T(?=[)\]])|(?i:\w+ (?:standard|daylight|summer) time)"
 )
@@ -56,8 +58,9 @@ def header_zone(name: str, title: str, given: str | None) -> str | None:
 
     People use abbreviations loosely, so one counts only if the user has `given` no zone.
     """
-    line = re.search(r"(?i)(?:time[ _]?zone|zeitzone|times? (?:are |is )?in\b)(.{0,80})", title)
-    texts = (name.replace("_", " "), name, line[1] if line else "")
+    line = re.search(r"(?i)(?:time[ _]?zone|zeitzone)(.{0,80})|times? (?:are )?in (\S+)", title)
+    spaced = re.sub(_ALSO_WORDS, "", name.replace("_", " "))
+    texts = (spaced, name, (line[1] or line[2] or "") if line else "")
     for found in (found for text in texts for found in re.findall(_EXACT, text)):
         with suppress(ValueError):
             find_zone(found)
@@ -68,8 +71,8 @@ def header_zone(name: str, title: str, given: str | None) -> str | None:
         for zone, pattern in _CHANGING.items():
             if re.search(rf"\b(?:{pattern})\b", text):
                 return zone
-        for word in re.findall(r"\w+", text):
-            if (hours := _ABBREVIATIONS.get(word.upper() if text.islower() else word)) is not None:
+        for word in re.findall(r"\b[A-Z]+\b|(?<=[(\[])\w+(?=[)\]])|(?<= )[a-z]+(?= *$)", text):
+            if (hours := _ABBREVIATIONS.get(word.upper())) is not None:
                 return f"{int(hours):+03}:{round(abs(hours) % 1 * 60):02}"
         if unclear:
             flag = setting("timezone", "ZONE")

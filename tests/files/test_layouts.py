@@ -138,7 +138,13 @@ def test_not_all_in_brackets_is_a_unit(name, unit, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "serial"),
-    [("Meter", "1ABC00000042"), ("x", "21KB0457"), ("Logger", "20457113"), ("Serial No", "417")],
+    [
+        ("Meter", "1ABC00000042"),
+        ("x", "21KB0457"),
+        ("x", "2045711X"),
+        ("Logger", "20457113"),
+        ("Serial No", "417"),
+    ],
 )
 def test_a_serial_number_is_no_signal(name, serial, tmp_path):
     wide = f"time,{name},temp,vib\n" + body(f"{{}},{serial},{{}},{{}}")
@@ -295,6 +301,11 @@ def test_a_late_spelling_reads_as_an_early_one(tmp_path, monkeypatch):
     cells = ["7"] * 1500 + ["I/O Timeout", "1.234,5"] + ["1.234"] * 900
     found = read(tmp_path, "time [s]\tx\n" + lines(lambda i: f"{i}\t{cells[i]}", len(cells)))
     assert found.signal("x") == [7] * 1500 + [1234.5] + [1234] * 900
+
+
+def test_a_tag_in_two_spellings_is_pointed_out(tmp_path):
+    found = read(tmp_path, SAME["long"].replace("vib", "VIB", 1))
+    assert found.table.warnings == ["'VIB' and 'vib' were read as two signals"]
 
 
 def test_a_dead_sensor_is_named_and_can_still_be_asked_for(tmp_path):

@@ -245,10 +245,23 @@ def test_labview(x_columns, parts, restamp, tmp_path):
     path = lvm(tmp_path, x_columns, parts, restamp)
     plain = path.read_bytes()
     commas = plain.replace(b"\t", b",").replace(b",Tab", b",Comma")
-    for content in (plain, plain.replace(b".", b","), commas):
+    for content in (
+        plain,
+        plain.replace(b".", b","),
+        commas,
+        plain.replace(b"\r", b"  \r") + b"\n\n",
+    ):
         path.write_bytes(content)
         assert_holds(opened(path), ("a", "b"), START, ("°C", "g"))
     assert list(tmp_path.iterdir()) == [path]  # no pickle
+
+
+def test_a_labview_log_that_was_appended_to(tmp_path):
+    path = lvm(tmp_path, "No")
+    path.write_bytes(path.read_bytes() + path.read_bytes().replace(b"03/02", b"03/03"))
+    found = opened(path)
+    assert found.signal("a") == [*A, *A]
+    assert [found.times[100]] == ns("2026-03-03T06:00")
 
 
 @pytest.mark.parametrize("kind", ["5", "7.3", "npz"])

@@ -19,7 +19,7 @@ def saved(cells, name="s3"):
 
 
 def test_a_code_is_fixed_for_good_and_gives_its_word_back():
-    assert state_code("Warm  Up") == state_code(" warm up") == -16_262_970
+    assert state_code("Warm  Up") == state_code(" warm up.") == -16_262_970
     assert state_word(state_code("Purge")) == "Purge"
     assert [state_code(word) for word in ("ON", "Running", "false")] == [1, 1, 0]
     others = [state_code(word) for word in ("停止", "3: Fault", "Error")]
@@ -85,6 +85,12 @@ def test_each_machine_in_a_file_has_its_own_states(tmp_path):
     found = read(tmp_path, "time [s],machine,amps,vib,state\n" + rows)
     assert set(found.signal("south/state")) == {state_code("Idle")}
     assert len(set(found.signal("north/state"))) == 4
+
+
+@pytest.mark.parametrize(("unit", "signals"), [("-", 3), ("enum", 3), ("°C", 2)])
+def test_words_under_a_measuring_unit_are_no_states(unit, signals, tmp_path):
+    table = read(tmp_path, saved(["Offen"] * 9 + ["Kurzschluss"] * 9, f"x [{unit}]")).table
+    assert len(table.signals) == signals
 
 
 def test_the_clean_table_has_the_words(tmp_path):

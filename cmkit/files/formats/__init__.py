@@ -33,7 +33,7 @@ _RECORDINGS = {
     # Version 4 starts with its first variable: type, shape, whether complex, and name.
     rb"(?s)[\0-\x34]\0\0\0.{8}[\0\1]\0\0\0[\2-\x40]\0\0\0[A-Za-z]": variables.read_matlab,
     rb"\x93NUMPY": variables.read_numpy,
-    rb"(?:\xef\xbb\xbf)?\s*    -1 *\r?\n +\d+b?\s": uff.read,
+    rb"(?:\xef\xbb\xbf)?\s*    -1 *[\r\n]+ +(?:1[58]|5[58]|82|151|164|1858|24\d\d)[b\s]": uff.read,
     rb"(?:\xef\xbb\xbf)?LabVIEW Measurement": lvm.read,
 }
 

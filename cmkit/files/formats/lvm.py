@@ -1,5 +1,6 @@
 """LabVIEW's measurement files, through lvm_read. Its `read` would load and leave pickles."""
 
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -18,16 +19,13 @@ Header = dict[str, Any]
 
 
 def read(file: IO[bytes], options: ReadOptions) -> Recording:
-    import lvm_read
-
     check_size(size_of(file), MAX_PARSED, "LabVIEW")
     recording, segments = Recording("LabVIEW"), []
     origins: dict[str, dict[int, float]] = {}
     """For each channel and each start that it states, the X value which that start belongs to."""
     with damaged("LabVIEW"):
-        content = lvm_read.read_str(read_text(file, options.encoding))
-        for number in range(content["Segments"]):
-            for name, header, x, values in _columns(content[number], content):
+        for segment, whole in _segments(read_text(file, options.encoding)):
+            for name, header, x, values in _columns(segment, whole):
                 if header.get("X_Dimension", "Time") != "Time":
                     recording.skipped.append(f"{name!r} runs over {header['X_Dimension']}")
                     continue
@@ -42,6 +40,16 @@ def read(file: IO[bytes], options: ReadOptions) -> Recording:
                 segments.append(Channel(name, values, unit, time_channel(times), name))
     recording.channels = joined(segments)
     return recording
+
+
+def _segments(text: str) -> Iterator[tuple[Header, Header]]:
+    """Each with the header of its file, since a log that is appended to holds several files."""
+    import lvm_read
+
+    text = re.sub(r"\n\s*\n", "\n\n", re.sub(r"(?<! ) +\n", "\n", text).rstrip())
+    for part in re.split(r"\n+(?=LabVIEW Measurement)", text):
+        content = lvm_read.read_str(part + "\n")
+        yield from ((content[number], content) for number in range(content["Segments"]))
 
 
 def _columns(segment: Header, whole: Header) -> Iterator[tuple[str, Header, Floats, Floats]]:

@@ -43,7 +43,7 @@ def _records(file: IO[bytes], encoding: str | None) -> list[Record]:
     check_size(size_of(file), MAX_PARSED, "UFF")
     content = file.read()
     if not re.search(rb"\n +58b", content):
-        content = read_text(file, encoding).encode()
+        content = re.sub(r"(?m)^    -1 +$", "    -1", read_text(file, encoding)).encode()
     if not content.rstrip().endswith(b"    -1"):
         raise CmkitError("the UFF file is cut short: its last data set has no end")
     with damaged("UFF"), saved(content) as path:
