@@ -65,7 +65,7 @@ def split_stamps(cells: Cells, pattern: str) -> Stamps:
     return Stamps(*dates, seconds * SECOND + nanos, *zones, known & ~(short & dated))
 
 
-def stated_times(texts: Sequence[str]) -> Iterator[datetime | None]:
+def stated_times(texts: Sequence[str], given: DateOrder | None = None) -> Iterator[datetime | None]:
     """Each text's time, with a zone if it gives one; None where it is not clearly one time.
 
     They come at no regular pace, so only a date that does not exist rules an order out.
@@ -77,6 +77,7 @@ def stated_times(texts: Sequence[str]) -> Iterator[datetime | None]:
         date, zone = stamps.dates[stamps.date_codes[row]], stamps.zones[stamps.zone_codes[row]]
         day_first = ("." in date or not needs_order(date)) and "dmy" in possible
         orders: Sequence[DateOrder] = ["dmy"] if day_first else possible or every
+        orders = [given] if given and needs_order(date) else orders
         days = {day_number(date, order) for order in orders} if stamps.known[row] else set()
         offset = stated_offset(zone) if zone else None
         if len(days) != 1 or (day := days.pop()) is None or (zone and offset is None):
@@ -85,10 +86,6 @@ def stated_times(texts: Sequence[str]) -> Iterator[datetime | None]:
         tzinfo = None if offset is None else timezone(timedelta(microseconds=offset // 1000))
         since_1970 = timedelta(days=day, microseconds=round(stamps.clock[row] / 1000))
         yield datetime(1970, 1, 1, tzinfo=tzinfo) + since_1970
-
-
-def single_time(text: str) -> datetime | None:
-    return next(stated_times([text]))
 
 
 def _tidy(cells: Cells) -> Cells:

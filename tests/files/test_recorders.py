@@ -87,6 +87,7 @@ VARIABLES = {
     "a rate for one": ({"a": A, "a_fs": 1000, "b": B}, ("a",)),
     "a shaft's rate": ({"gs": A, "rate": 25, "sr": 1000}, ("gs",)),
     "a vector of times": ({"a": A, "b": B, "time_s": STEPS / 1e9}, ("a", "b")),
+    "times in a matrix": ({"x": np.c_[STEPS / 1e9, A], "fs": 1000}, ("x 2",)),
     "times and a rate": ({"t": STEPS / 1e9, "a": A, "fs": 1000}, ("a",)),
 }
 
@@ -137,6 +138,12 @@ def test_matlab_structs_with_names_units_and_a_start(kind, tmp_path):
     assert_holds(
         opened(save(tmp_path / "lab", kind, {"Signal": signal})), ("a", "b"), 0, ("g", "g")
     )
+
+
+def test_an_ambiguous_start_is_not_guessed(tmp_path):
+    path = save(tmp_path / "data", "5", {"a": A, "fs": 1000, "Start_time": "02/03/2026 06:00"})
+    assert opened(path).says("is unclear and was not used; see --date-order")
+    assert_holds(opened(path, date_order="dmy"), ("a",), START)
 
 
 def test_matlab_days_are_times(tmp_path):

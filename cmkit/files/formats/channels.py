@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from cmkit.contracts.source import Times
 from cmkit.errors import CmkitError
 from cmkit.files import arrow, spelling
 from cmkit.files.arrow import Cells
+from cmkit.files.dates import stated_times
 from cmkit.files.formats.typed import ROWS, TypedSheet
 from cmkit.files.options import ReadOptions, find_zone, setting
 from cmkit.files.sheet import MAX_COLUMNS, Sheet, unknown_name
@@ -73,12 +73,16 @@ class Recording:
     skipped: list[str] = field(default_factory=list)
     """What holds data but is no signal over time, each with the reason."""
 
-    def start(self, moment: datetime | None, options: ReadOptions) -> int:
+    def start(self, text: str, options: ReadOptions) -> int:
         """A start that the file gives, in nanoseconds since 1970 UTC. Without one, 0."""
+        moment = next(stated_times([text], options.date_order))
+        if not moment and spelling.kind(text) == "time":
+            flag = setting("date_order", "ORDER")
+            self.warnings.append(f"the start {text!r} is unclear and was not used; see {flag}")
         if moment and not moment.tzinfo:
             moment = moment.replace(tzinfo=find_zone(options.timezone or "UTC"))
-            note = f"times are taken to be in {options.timezone or 'UTC, for want of a zone'}"
-            self.notes += [] if note in self.notes else [note]
+            zone = options.timezone or "UTC, for want of a zone"
+            self.notes.append(f"times are taken to be in {zone}")
         return to_ns(moment) if moment and 1970 <= moment.year < 2150 else 0
 
 
@@ -131,16 +135,15 @@ def times_of(channel: Channel) -> Times:
 
 def channel_sheet(recording: Recording, options: ReadOptions) -> Sheet:
     channels = _wanted(recording, options.sheet)
-    _give_time_channels(channels)
-    timings = dict.fromkeys(channel.timing for channel in channels)
-    channels = [channel for channel in channels if channel not in timings]
+    if not options.time_column:
+        channels = _with_time_channels(channels)
     if options.rate or options.time_column or not any(c.timing for c in channels):
-        named = [c for c in timings if isinstance(c, Channel) and c.name == options.time_column]
-        shares = {None: _longest([*named, *channels], recording)}
-    else:
-        recording.skipped += [f"{c.name!r} has no rate" for c in channels if not c.timing]
-        shares = {t: [c for c in channels if c.timing == t] for t in timings if t}  # type: ignore[misc]
-    return _sheet(shares, recording)  # type: ignore[arg-type]
+        return _sheet({None: _longest(channels, recording)}, recording)
+    shares: dict[Even | Channel | None, list[Channel]] = {}
+    for channel in channels:
+        shares.setdefault(channel.timing, []).append(channel)
+    recording.skipped += [f"{channel.name!r} has no rate" for channel in shares.pop(None, [])]
+    return _sheet(shares, recording)
 
 
 def _wanted(recording: Recording, group: str | None) -> list[Channel]:
@@ -156,9 +159,10 @@ def _wanted(recording: Recording, group: str | None) -> list[Channel]:
     return [c for c in channels if group in (None, c.group) or (not c.timing and c.holds_times)]
 
 
-def _give_time_channels(channels: list[Channel]) -> None:
-    """A channel of times outranks a rate, which cannot show gaps and may be a mere default."""
-    clocks = [channel for channel in channels if channel.holds_times]
+def _with_time_channels(channels: list[Channel]) -> list[Channel]:
+    """The signals. Times outrank a rate, which cannot show gaps and may be a mere default."""
+    clocks = [c for c in channels if c.holds_times or _agree(c, c.timing)]
+    clocks.sort(key=lambda clock: clock.values.dtype.kind in "fiu")  # dates first
     for channel in channels:
         fitting = [
             clock
@@ -170,15 +174,16 @@ def _give_time_channels(channels: list[Channel]) -> None:
             clock = min(fitting, key=lambda clock: clock.group != channel.group)
             if not _agree(clock, channel.timing):
                 channel.timing = clock
-    channels[:] = [c for c in channels if c not in clocks] or channels
+    return [c for c in channels if c not in clocks] or channels
 
 
 def _agree(clock: Channel, timing: Even | Channel | None) -> bool:
     """Whether seconds from zero say no more than the rate, which may come with a start."""
     if not isinstance(timing, Even) or clock.values.dtype.kind not in "fiu":
         return False
-    expected = np.arange(len(clock.values)) * timing.step
-    return bool(np.allclose(clock.values, expected, rtol=1e-6, atol=timing.step))
+    rows = np.linspace(0, len(clock.values) - 1, 100).astype(int)
+    close = np.isclose(clock.values[rows], rows * timing.step, rtol=1e-6, atol=1.01 * timing.step)
+    return len(clock.values) > 10 and bool(close.all())
 
 
 def _longest(channels: list[Channel], recording: Recording) -> list[Channel]:
@@ -217,8 +222,8 @@ def _sheet(shares: Mapping[Even | Channel | None, list[Channel]], recording: Rec
     sheet.clocks = clocks
     rates = dict.fromkeys(f"{1 / t.step:.6g} Hz" for t in shares if isinstance(t, Even))
     sheet.account.notes += [" at ".join(filter(None, (recording.kind, ", ".join(rates))))]
-    sheet.account.notes += recording.notes
-    for warning in recording.warnings:
+    sheet.account.notes += dict.fromkeys(recording.notes)
+    for warning in recording.warnings[:1]:
         sheet.account.warn(warning)
     if skipped := recording.skipped:
         more = f"; and {len(skipped) - 3} more" if len(skipped) > 3 else ""

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import IO, Any
 
 import numpy as np
 
 from cmkit.contracts.source import Floats
 from cmkit.errors import CmkitError
-from cmkit.files.dates import single_time
 from cmkit.files.formats.channels import Channel, Recording, joined, nanoseconds, time_channel
 from cmkit.files.formats.guards import MAX_PARSED, check_size, damaged, size_of
 from cmkit.files.options import ReadOptions
@@ -23,6 +23,7 @@ def read(file: IO[bytes], options: ReadOptions) -> Recording:
     recording, segments = Recording("LabVIEW"), []
     origins: dict[str, dict[int, float]] = {}
     """For each channel and each start that it states, the X value which that start belongs to."""
+    start_at = cache(lambda stamp: recording.start(stamp, options))
     with damaged("LabVIEW"):
         for segment, whole in _segments(read_text(file, options.encoding)):
             for name, header, x, values in _columns(segment, whole):
@@ -30,7 +31,7 @@ def read(file: IO[bytes], options: ReadOptions) -> Recording:
                     recording.skipped.append(f"{name!r} runs over {header['X_Dimension']}")
                     continue
                 stamp = f"{header.get('Date')} {header.get('Time')}"
-                start = recording.start(single_time(stamp), options)
+                start = start_at(stamp)
                 known = origins.setdefault(name, {start: 0.0})
                 if x[0] > LABVIEW.zero:
                     times = nanoseconds(x - LABVIEW.zero) // 1000 * 1000

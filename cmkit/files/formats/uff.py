@@ -6,7 +6,6 @@ from typing import IO, Any
 import numpy as np
 
 from cmkit.errors import CmkitError
-from cmkit.files.dates import single_time
 from cmkit.files.formats.channels import Channel, Even, Recording, joined, nanoseconds, time_channel
 from cmkit.files.formats.guards import MAX_PARSED, check_size, damaged, saved, size_of
 from cmkit.files.options import ReadOptions
@@ -30,7 +29,7 @@ def read(file: IO[bytes], options: ReadOptions) -> Recording:
     for record, name in zip(records, _names(records), strict=True):
         # A record is dated when it is written, so those of one measurement may differ.
         if not seen or name in seen:
-            start, seen = recording.start(single_time(record["id3"]), options), set()
+            start, seen = recording.start(record["id3"], options), set()
         seen.add(name)
         segments.append(_channel(record, name, start))
     recording.channels = joined(segments)

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from cmkit.errors import CmkitError
 from cmkit.files import spelling
-from cmkit.files.dates import single_time
 from cmkit.files.formats.channels import Channel, Even, Recording, nanoseconds, stated_step
 from cmkit.files.formats.guards import check_arrays, damaged, saved, size_of
 from cmkit.files.options import ReadOptions
@@ -202,7 +201,7 @@ def _start(stated: Any, recording: Recording, options: ReadOptions) -> int:
         if not _is_datenum(number):
             return int(nanoseconds(number))
         stated = _datenum(number)
-    return recording.start(single_time(str(stated)), options)
+    return recording.start(str(stated), options)
 
 
 def _columns(array: _Array, name: str, recording: Recording) -> list[tuple[str, str, NDArray[Any]]]:
