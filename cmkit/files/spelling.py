@@ -100,6 +100,6 @@ def unit_in(name: str) -> str:
     pieces = [piece.strip() for piece in re.split(r"[,()\[\]\uff08\uff09]", name[:200])[1:]]
     if known := [piece for piece in pieces if is_unit(piece) and not piece.isdigit()]:
         return known[-1]
-    # Brackets hold tags and descriptions too, so an unknown unit must be short and come last.
-    found = re.search(r"\[(?!\d+\])([^\[\] ]{1,12}|[^\[\]]{1,8})\]$", name)
-    return found[1].strip() if found else ""
+    # Brackets hold tags and descriptions too, so an unknown unit is short and follows the name.
+    found = re.findall(r"(?<=.)\[(?!\d+\])([^\[\] ]{1,12}|[^\[\]]{1,8})\](?!\S)", name[:200])
+    return str(found[-1].strip()) if found else ""

@@ -128,7 +128,7 @@ def test_settings_above_the_data_are_not_its_names(content, tmp_path):
         ("[PLC1]Pump.Speed", None),
         ("Temp [north side of the hall]", None),
         ("Flow [Nm3/h] (raw)", "Nm3/h"),
-        ("Output [Stk/min]", "Stk/min"),
+        ("Output [Stk/min] line 2", "Stk/min"),
         ("Axis[3]", None),
     ],
 )
