@@ -11,6 +11,7 @@ from cmkit.config import Config
 from cmkit.contracts.source import Floats
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet, train
+from cmkit.engine.recognition import derived
 from cmkit.errors import CmkitError
 from cmkit.models.repository import register
 from cmkit.store import ModelRecord, Store
@@ -73,8 +74,16 @@ def _learned_false_alarms(store: Store, asset: str) -> dict[int, ModelRecord]:
 
 def _including(config: Config, store: Store, episode_id: int, old: Model) -> tuple[Model, float]:
     """-> a stored candidate, or `old` if that is quiet already; and its share in alarm."""
-    asset = store.episode(episode_id)[0].asset
+    episode = store.episode(episode_id)[0]
+    asset, origin = episode.asset, f"{old.id} and false alarm {episode_id}"
     settings = versions.asset_config(config, asset)
+    if episode.subject:  # a new state or a changed rhythm, which no detector judged
+        traits = old.about.traits.accepting(episode.evidence[0])
+        if traits == old.about.traits:
+            return old, 0.0
+        new = replace(old, about=old.about.model_copy(update={"traits": traits}))
+        register(store, asset, new, "candidate", origin)
+        return new, 0.0
     data = stored.episode_data(store, episode_id, stored.signals_of(settings, old))
     training_set = data.training_set(old, settings)
     if not (before := data.share_in_alarm(old, settings)):
@@ -84,12 +93,13 @@ def _including(config: Config, store: Store, episode_id: int, old: Model) -> tup
         raise CmkitError("a baseline that includes it would still raise the alarm")
     if missed := comparison.missed(store, asset, settings, old, new):
         raise CmkitError(f"a baseline that includes it would miss {missed}")
-    register(store, asset, new, "candidate", f"{old.id} and false alarm {episode_id}")
+    register(store, asset, new, "candidate", origin)
     return new, left
 
 
 def _widened(model: Model, extra: TrainingSet) -> TrainingSet:
     """What `model` learned from, and `extra`."""
+    extra = derived(extra, model.about.traits)
     columns, signals = model.about.columns, extra.signals
     sources = {name: name for name in columns.modelled} | columns.duplicate
 
@@ -112,5 +122,6 @@ def _widened(model: Model, extra: TrainingSet) -> TrainingSet:
         runs=runs,
         learning=model.about.learning,
         extremes=(least, most),
+        traits=model.about.traits,
         rows=model.about.learned_rows + (extra.rows or 0),
     )

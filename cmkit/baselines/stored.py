@@ -93,7 +93,7 @@ class EpisodeData(NamedTuple):
         values = self.values.copy()
         for name, centre in zip(model.about.columns.modelled, model.centre, strict=True):
             column = before[:, self.signals.index(name)]
-            if not np.isnan(column).all():
+            if model.about.traits.kind(name) == "level" and not np.isnan(column).all():
                 values[:, self.signals.index(name)] += centre - np.nanmedian(column)
         return self._replace(values=values)
 

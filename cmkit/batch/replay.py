@@ -86,7 +86,7 @@ class Replay:
     def notes(self) -> list[str]:
         model, late = self.runner.model, self.runner.preprocessor.aligner.late
         lost = [f"{late} rows came too long after newer ones and were left out"] if late else []
-        return [*self.table.warnings, *lost, *(model.about.columns.notes() if model else ())]
+        return [*self.table.warnings, *lost, *(model.about.notes() if model else ())]
 
     def __iter__(self) -> Iterator[Update]:
         for update in self._updates():

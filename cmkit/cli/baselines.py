@@ -96,7 +96,7 @@ def learn(
         with progress_bar("Training") as progress:
             model = train(training_set, progress)
         record = versions.add_candidate(store, asset, model, origin)
-        for text in model.about.columns.notes():
+        for text in model.about.notes():
             note(text)
         _compare(config, store, record)
 

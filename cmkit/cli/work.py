@@ -70,9 +70,7 @@ class Job:
                 model = train_on(map(opened, names), settings, recordings, progress)
         except CmkitError as error:
             return error
-        return Trained(
-            pack_model(model), model.about.summary(), notes + model.about.columns.notes()
-        )
+        return Trained(pack_model(model), model.about.summary(), notes + model.about.notes())
 
     def _open(self, name: str, progress: Progress = no_progress) -> Table:
         path = name if Path.cwd() == self.folder else self.folder / name

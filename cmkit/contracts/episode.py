@@ -15,7 +15,24 @@ EndReason = Literal["recovered", "removed"]
 AssetState = Literal["learning", "normal", "alarm", "stopped", "no-data"]
 Verdict = Literal["confirmed", "false-alarm", "planned-work"]
 LimitAspect = Literal["high", "low", "warn_high", "warn_low"]
-Aspect = Literal["level", "spread", "pattern", LimitAspect, "frozen", "missing", "range"]
+Aspect = Literal[
+    "level",
+    "spread",
+    "pattern",
+    LimitAspect,
+    "frozen",
+    "missing",
+    "range",
+    "rate",
+    "state",
+    "cycle",
+    "duty",
+    "on-time",
+    "code",
+    "stuck",
+    "unlearned",
+    "period",
+]
 EventType = Literal[
     "raised",
     "escalated",
@@ -49,7 +66,9 @@ class Evidence(Record):
     unit: str = ""
     aspect: Aspect
     """What `actual` and `expected` measure: a mean (`level`), a standard deviation (`spread`), the
-    sample that the model missed most (`pattern`), or a value and the limit that it crossed."""
+    sample that the model missed most (`pattern`), a value and the limit that it crossed, a
+    counter's change per hour (`rate`), a share of time (`duty`), or seconds (`cycle`, `on-time`,
+    `period`)."""
     actual: float | None = None
     expected: float | None = None
     share: float = 1.0

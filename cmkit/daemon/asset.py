@@ -301,7 +301,7 @@ class Asset:
             log.warning("%s: %s", self.name, self.note)
             return
         self.model_file, self.failure = file, ""
-        notes = model.about.columns.notes()
+        notes = model.about.notes()
         notes += [f"{s} is not in the model" for s in self.signals if s not in model.signals]
         self.note = "; ".join(notes)
         log.info(

@@ -1,16 +1,24 @@
 """The stages before any model: puts samples on the grid, and splits the rows by run state."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.align.grid import Aligner, Rows
 from cmkit.engine.align.sporadic import Sporadic
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.derive.codes import ErrorCodes
+from cmkit.engine.derive.stage import Derivation
 from cmkit.engine.gate.run_state import Gate, RunDown
+from cmkit.engine.gate.stops import StuckGate, Transitions, gate_margin
 from cmkit.engine.learn.model import Model
+from cmkit.engine.recognition import recognises
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags, stretches
+from cmkit.engine.traits import Traits
+from cmkit.settings.asset import Running
 
 _MOST_VALUES = 2**18
 """Larger blocks are worked through in parts, to bound memory."""
@@ -20,7 +28,7 @@ class Segment(NamedTuple):
     """Consecutive rows with one run state. A run is running rows without a gap or a stop."""
 
     rows: Rows
-    """With NaN for values outside the instrument's range."""
+    """As the instruments read, with NaN for error codes and values outside their range."""
     raw: Floats
     """(n, q), with those values."""
     running: bool
@@ -32,12 +40,21 @@ class Segment(NamedTuple):
     """The length of the run that ended just before these rows, or 0."""
     run_down: int
     """How many of that run's last rows were its run-down."""
+    derived: Floats
+    """(n, q): running rows as the model sees them, with counters as rates, and so on."""
+    after_break: bool
+    """Rows are missing before these."""
+    gate_stuck: bool = False
+    """The machine runs, whatever the gate's signal says. That signal is then NaN in `rows`."""
 
 
 class Preprocessor(Checkpointable):
     """`align` and `segments` are separate, as rows may have to wait between them for a model."""
 
-    checkpointed = ("aligner", "sporadic", "gate", "run_down", "run_rows", "interrupted")
+    checkpointed = (
+        *("aligner", "sporadic", "codes", "gate", "stuck_gate", "transitions", "run_down"),
+        *("derivation", "run_rows", "interrupted"),
+    )
 
     def __init__(self, spec: AssetSpec) -> None:
         self.spec = spec
@@ -45,11 +62,31 @@ class Preprocessor(Checkpointable):
         self.sporadic = Sporadic(spec.signals)
         self.gate = Gate(spec)
         self.run_down = RunDown(self.gate, spec)
+        trusted = np.isfinite(spec.least) | (not recognises(spec.settings, spec.period))
+        self.codes = ErrorCodes(spec.signals, trusted)
+        self._follow_traits(Traits())
         self.run_rows = 0
         self.interrupted = False
 
     def follow(self, model: Model) -> None:
         self.sporadic.follow(model.about.columns.sporadic)
+        if model.about.learning.adapt:
+            self.codes = ErrorCodes(self.spec.signals, np.ones(len(self.spec.signals), np.bool_))
+        if (traits := model.about.traits) != self._traits:
+            changes = traits.running, traits.counters, traits.states, traits.unjudged
+            wraps = any(traits.kind(name) == "angle" for name in traits.angles)
+            self.interrupted |= any(changes) or wraps  # earlier rows were in other terms
+            self._follow_traits(traits, model.about.learning.context)
+
+    def _follow_traits(self, traits: Traits, context: Sequence[str] = ()) -> None:
+        spec, self._traits = self.spec, traits
+        self.codes.follow(traits, spec.settings.running)
+        self.gate.follow(spec)
+        self.run_down.follow(spec)
+        self.derivation = Derivation(spec.signals, traits, context)
+        running = spec.running or Running(signal="", above=0)  # without a gate they are not asked
+        self.stuck_gate = StuckGate(spec.signals, running, traits.stops, spec.period)
+        self.transitions = Transitions(spec.signals, running, traits.stops, spec.period)
 
     def align(self, times: Times, values: Floats) -> Iterator[Rows]:
         """times (n,), values (n, q) in order of arrival -> the grid's rows that are now settled."""
@@ -60,12 +97,28 @@ class Preprocessor(Checkpointable):
     def segments(self, aligned: Rows) -> Iterator[Segment]:
         raw = self.sporadic.step(aligned)
         rows = self.spec.in_range(raw)
-        running = self.gate.step(rows)
+        if (cleaned := self.codes.step(rows.values)) is not rows.values:
+            rows = rows._replace(values=cleaned)
+        running, stuck = self.gate.step(rows), None
+        if self.spec.running:
+            margin = gate_margin(self.spec.running, rows.values[:, self.gate.column])
+            stuck = self.stuck_gate.step(rows.values, margin)
+            if stuck is not None and running is not None and stuck.any():
+                rows = rows._replace(values=rows.values.copy())
+                rows.values[stuck, self.gate.column] = margin[stuck] = np.nan
+                running = running | stuck
+            excused = self.transitions.step(rows.values, margin, running)
+            if excused is not None:
+                # No stop explains a value above its limit.
+                judged = ~excused | (rows.values > self.spec.high).any(axis=1)
+                running = judged if running is None else running & judged
         if running is None:
             yield self._segment(rows, raw.values, True)
             return
-        for start, stop in stretches(running):
-            yield self._segment(rows.cut(start, stop), raw.values[start:stop], running[start])
+        stuck = np.zeros_like(running) if stuck is None else stuck
+        for start, stop in stretches(running + 2 * stuck):
+            segment = self._segment(rows.cut(start, stop), raw.values[start:stop], running[start])
+            yield segment._replace(gate_stuck=True) if stuck[start] else segment
 
     def interrupt(self) -> None:
         """The next rows do not continue the run."""
@@ -84,6 +137,9 @@ class Preprocessor(Checkpointable):
         before = self.run_rows - ended
         if running:
             self.run_rows = before + len(raw)
-            return Segment(rows, raw, True, before, self.run_down.step(rows.values), ended, 0)
+            derived = self.derivation.step(rows.values, starts_run=not before)
+            stopping = self.run_down.step(rows.values)
+            return Segment(rows, raw, True, before, stopping, ended, 0, derived, broken)
         self.run_rows, run_down = 0, self.run_down.end()
-        return Segment(rows, raw, False, 0, None, ended, 0 if broken else min(run_down, ended // 4))
+        run_down = 0 if broken else min(run_down, ended // 4)
+        return Segment(rows, raw, False, 0, None, ended, run_down, rows.values, broken)

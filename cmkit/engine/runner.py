@@ -9,7 +9,10 @@ from cmkit.engine.alarms.episodes import Episodes
 from cmkit.engine.alarms.machine import Alarm
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
+from cmkit.engine.derive.new_states import NewStates
 from cmkit.engine.detect.stage import Detection
+from cmkit.engine.gate.cycles import CycleWatch
+from cmkit.engine.gate.pace import PaceCheck
 from cmkit.engine.gate.sensors import Sensors
 from cmkit.engine.learn.learner import Learner
 from cmkit.engine.learn.model import Model
@@ -29,6 +32,7 @@ class Runner(Checkpointable):
 
     checkpointed = (
         *("episodes", "preprocessor", "sensors", "learner", "detection", "alarm", "states"),
+        *("pace", "new_states", "cycles"),
     )
 
     def __init__(self, spec: AssetSpec, model: Model | None = None, *, asks: bool = True) -> None:
@@ -37,6 +41,9 @@ class Runner(Checkpointable):
         self.episodes = Episodes(spec.name)
         self.preprocessor = Preprocessor(spec)
         self.sensors = Sensors(spec, self.episodes)
+        self.pace = PaceCheck(spec, self.episodes)
+        self.new_states = NewStates(spec, self.episodes)
+        self.cycles = CycleWatch(spec, self.episodes)
         self.learner = Learner(spec, asks)
         self.detection = Detection(spec)
         self.alarm = Alarm(spec, self.episodes)
@@ -73,12 +80,15 @@ class Runner(Checkpointable):
         if segment.ended:
             self.detection.end_run()
         self.learner.step(segment)
+        self.pace.step(segment)
+        self.new_states.step(segment.rows)
+        self.cycles.step(segment.rows)
         if not segment.running:
-            self.sensors.check_stopped(segment.rows, segment.raw)
+            self.sensors.check_stopped(segment)
             self.alarm.pause()
             self.states.stopped(segment, self.spec.gate_column)
             return
-        checked = self.sensors.check(segment.rows, segment.raw, segment.run_rows)
+        checked = self.sensors.check(segment)
         scored = self.detection.step(checked)
         alarmed = self.alarm.step(segment.rows, segment.stopping, self.detection.scorer, scored)
         self.states.running(segment, self.model, scored, alarmed)
@@ -96,6 +106,8 @@ class Runner(Checkpointable):
         self.model = model = self.detection.follow(self.spec.accept(model))
         self.preprocessor.follow(model)
         self.sensors.follow(model)
+        self.new_states.follow(model)
+        self.cycles.follow(model)
         self.learner.follow(model)
 
     def postpone(self) -> None:

@@ -9,6 +9,7 @@ from cmkit.contracts.source import Floats
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
+from cmkit.engine.traits import Traits
 from cmkit.errors import CmkitError, suggestion
 from cmkit.settings.asset import Settings, Signal
 
@@ -59,8 +60,9 @@ class AssetSpec:
         assert period
         self.name, self.signals, self.settings, self.period = name, tuple(signals), settings, period
         self.learn_seconds = learn_seconds(settings, period)
-        running = settings.running
-        self.gate_column = self.signals.index(running.signal) if running else None
+        self.running = running = settings.running
+        """The run gate: the one that was set, or else one that the model recognised."""
+        self.traits = Traits()
         self.run_down_seconds = max(running.settle if running else 0.0, _LEAST_RUN_DOWN)
         gate = [running.signal] if running else []
         each = [settings.signals.get(name) or Signal() for name in signals]
@@ -75,6 +77,10 @@ class AssetSpec:
         self.has_limits = any(s.low is not None or s.high is not None for s in each)
         self.has_ranges = any(signal.range for signal in each)
 
+    @property
+    def gate_column(self) -> int | None:
+        return self.signals.index(self.running.signal) if self.running else None
+
     def accept(self, model: Model) -> Model:
         """-> the model at this asset's sensitivity. Refuses one that does not fit the asset."""
         if missing := [name for name in model.about.columns.watched if name not in self.signals]:
@@ -84,6 +90,8 @@ class AssetSpec:
                 f"the model learned a sample every {model.about.period:g} s, not {self.period:g} s"
             )
         self.units = model.about.units | self.units
+        self.traits = model.about.traits
+        self.running = self.settings.running or self.traits.running
         return model.with_sensitivity(self.settings.sensitivity)
 
     def columns(self, names: Iterable[str]) -> list[int]:
@@ -112,9 +120,10 @@ class AssetSpec:
     ) -> Evidence:
         signal = self.signals[column]
         unit = self.units.get(signal, "")
-        return Evidence(
+        evidence = Evidence(
             signal=signal, unit=unit, aspect=aspect, actual=actual, expected=expected, share=share
         )
+        return self.traits.as_read(evidence, self.period)
 
 
 def _bounds(given: Iterable[float | None], absent: float) -> Floats:

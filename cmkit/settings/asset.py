@@ -1,6 +1,6 @@
 """What a user can set about one asset: how it is learned, and how it is watched."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, FiniteFloat, model_validator
 
@@ -8,6 +8,7 @@ from cmkit.contracts.plugin import Options, Seconds
 from cmkit.errors import CmkitError
 
 Rows = Annotated[int, Field(ge=1, le=1_000_000)]
+SignalKind = Literal["level", "counter", "angle", "state"]
 
 
 class Choice(Options):
@@ -69,7 +70,7 @@ class Learning(Options):
     context: tuple[str, ...] = ()
     """Signals such as speed or ambient temperature, which explain the others and never alarm."""
     running: Running | None = None
-    """When the machine runs. A stopped machine is neither learned nor judged."""
+    """When the machine runs. A stopped one is neither learned nor judged. Default: recognised."""
     adapt: bool = False
     """Go on learning. Slow wear is then learned as normal."""
 
@@ -85,6 +86,8 @@ class Signal(Options):
     """What the source calls it. Default: the signal's name."""
     unit: str = ""
     """Shown in messages. Default: the unit that the source reports."""
+    kind: SignalKind | None = None
+    """How its values are to be read. Default: recognised in learning."""
     high: FiniteFloat | None = None
     """A plain limit: above it is a machine fault, even while learning."""
     low: FiniteFloat | None = None

@@ -86,7 +86,8 @@ evidence = Table(
         String(16),
         nullable=False,
         doc="What is off: `level`, `spread`, `pattern`, `high`, `low`, `warn_high`, `warn_low`, "
-        "`frozen`, `missing`, `range`.",
+        "`rate`, `state`, `cycle`, `duty`, `on-time`; of a sensor, `frozen`, `missing`, `range`, "
+        "`code`, `stuck`, `unlearned`, `period`.",
     ),
     Column("actual", Double, doc="What was measured."),
     Column("expected", Double, doc="What was expected, or the limit that was crossed."),

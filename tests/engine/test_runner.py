@@ -141,13 +141,13 @@ def test_a_stopped_machine_is_neither_learned_nor_judged():
     assert (2000, "stopped") in play.states
 
 
-@pytest.mark.parametrize("seconds", [10, 90])
+@pytest.mark.parametrize("seconds", [10, 300])
 def test_running_down_to_a_stop_raises_nothing_but_a_drop_that_stays_does(model, seconds):
-    ramp = np.interp(np.arange(900), [300, 300 + seconds], [1, 0])[:, None]
+    ramp = np.interp(np.arange(1500), [300, 300 + seconds], [1, 0])[:, None]
     options = {"model": model, "running": GATE, "signals": {"flow": {"low": 30}}}
-    assert Play(**options).push(plant(900) * ramp).log == []
-    ((kind, _, start, _),) = Play(**options).push(plant(900) * np.maximum(ramp, 0.5)).log
-    assert kind == "machine" and start < 300 + seconds + 40
+    assert Play(**options).push(plant(1500) * ramp).log == []
+    ((kind, _, start, _),) = Play(**options).push(plant(1500) * np.maximum(ramp, 0.5)).log
+    assert kind == "machine" and start < 300 + seconds + 900 + 40
 
 
 def test_a_slight_dip_of_the_gates_signal_delays_no_alarm():

@@ -1,5 +1,6 @@
 """Says what is wrong, in the user's names and units."""
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from cmkit.contracts.episode import Aspect, Evidence, chief
 from cmkit.contracts.source import Floats
+from cmkit.contracts.states import is_state_code, state_word
+from cmkit.times import spell_duration
 
 
 def compare(actual: Floats, expected: Floats, usual_spread: float) -> tuple[Aspect, float, float]:
@@ -44,6 +47,8 @@ def sentence(
 
 
 def clause(evidence: Evidence) -> str:
+    if evidence.aspect in ("cycle", "duty", "on-time", "period", "state"):
+        return _clause_without_unit(evidence)
     actual, expected = _numbers(evidence.actual, evidence.expected)
     actual = f"{actual} {evidence.unit}".strip()
     return f"{evidence.signal} " + {
@@ -55,9 +60,34 @@ def clause(evidence: Evidence) -> str:
         "warn_high": f"{actual}, above its warning limit of {expected}",
         "warn_low": f"{actual}, below its warning limit of {expected}",
         "frozen": f"is frozen at {actual}",
+        "rate": f"counts {actual}, expected {expected}",
+        "code": f"reads {actual}, which looks like an error code",
+        "stuck": f"reads {actual} as if stopped, while the other signals show running",
+        "unlearned": "has values, but had too few to learn from and is not watched yet",
         "missing": "has no good value",
         "range": f"reads {actual}, beyond the instrument's end at {expected}",
     }[evidence.aspect]  # fmt: skip
+
+
+def _clause_without_unit(evidence: Evidence) -> str:
+    signal, actual, expected = evidence.signal, evidence.actual or 0.0, evidence.expected or 0.0
+    if evidence.aspect == "state":
+        word = state_word(actual) if is_state_code(actual) else None
+        return f"{signal} is {word or format(actual, '.12g')}, a state never seen in learning"
+    if evidence.aspect == "duty":
+        return f"{signal} is on {actual:.0%} of the time, usually {expected:.0%}"
+    now, usual = _roughly(actual), _roughly(expected)
+    return {
+        "cycle": f"{signal} starts every {now}, usually every {usual}",
+        "on-time": f"{signal} has been on for over {now}, usually {usual}",
+        "period": f"samples come every {now}, but `period` is {usual}; correct it",
+    }[evidence.aspect]
+
+
+def _roughly(seconds: float) -> str:
+    """A duration to two digits."""
+    number, unit = re.split(r"(?<=\d)(?=[^\d.])", spell_duration(seconds), maxsplit=1)
+    return f"{float(f'{float(number):.2g}'):g}{unit}"
 
 
 def _numbers(actual: float | None, expected: float | None) -> tuple[str, str]:

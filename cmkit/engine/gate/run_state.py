@@ -6,22 +6,27 @@ from cmkit.contracts.source import Floats
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.spec import AssetSpec
-from cmkit.engine.streaks import Flags, fill_forward
+from cmkit.engine.streaks import Flags, fill_forward, streak
 from cmkit.times import SECOND
 
 _LATELY = 32
+_SAG_ROWS = 4
+"""A signal in the lowest quarter of its band counts as sagging for so long, despite noise."""
 
 
 class Gate(Checkpointable):
     checkpointed = ("was_running", "started", "last_time")
 
     def __init__(self, spec: AssetSpec) -> None:
-        self.column, running = spec.gate_column, spec.settings.running
+        self.follow(spec)
+        self.was_running = False
+        self.started = self.last_time = 0
+
+    def follow(self, spec: AssetSpec) -> None:
+        self.column, running = spec.gate_column, spec.running
         self.above = -np.inf if not running or running.above is None else running.above
         self.below = np.inf if not running or running.below is None else running.below
         self.settle = round(running.settle * SECOND) if running else 0
-        self.was_running = False
-        self.started = self.last_time = 0
 
     def assume_settled(self, time: int) -> None:
         """For a recording that is known to begin, at `time`, long after the machine started."""
@@ -52,7 +57,7 @@ class RunDown(Checkpointable):
     """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
     an alarm waits while the gate's signal heads for its threshold, for a limited time."""
 
-    checkpointed = ("recent", "lasted")
+    checkpointed = ("recent", "lasted", "level_for")
 
     def __init__(self, gate: Gate, spec: AssetSpec) -> None:
         self.gate, self._spec = gate, spec
@@ -61,6 +66,13 @@ class RunDown(Checkpointable):
         self.recent = np.full(_LATELY, np.nan)
         self.lasted = 0
         """For how many rows it has been heading for a stop."""
+        self.level_for = np.full(1, _SAG_ROWS)
+        """Rows since any signal sagged."""
+        self.follow(spec)
+
+    def follow(self, spec: AssetSpec) -> None:
+        bands = np.array([spec.traits.stops.bands.get(name, (0, 0)) for name in spec.signals])
+        self._sags_below = np.where(bands[:, 0] > 0, bands @ (0.75, 0.25), -np.inf)
 
     def step(self, values: Floats) -> Flags | None:
         """values (n, q) -> (n,): the rows that head for a stop. None without a gate."""
@@ -73,6 +85,12 @@ class RunDown(Checkpointable):
         nearer = margin[_LATELY:] < margin[:-_LATELY]
         self.lasted = self.lasted + len(nearer) if nearer.all() else int(nearer[::-1].argmin())
         heading: Flags = margin[_LATELY:] < (1 - self._least_drop) * margin[:-_LATELY]
+        # A run bit or a slow tag shows nothing of a run-down, so the other signals must.
+        sagging = np.count_nonzero(values < self._sags_below, axis=1, keepdims=True)
+        level_for = streak(sagging == 0, self.level_for)
+        self.level_for = level_for[-1].copy()
+        same = margin[_LATELY - 1 :] == margin[_LATELY - 2 : -1]
+        heading |= (same[1:] | same[:-1]) & (level_for[:, 0] < _SAG_ROWS)
         return heading
 
     def end(self) -> int:

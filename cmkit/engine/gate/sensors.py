@@ -1,21 +1,23 @@
 """Finds sensors that are silent, frozen or out of range, so they are not taken for the machine."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cmkit.contracts.episode import Evidence
 from cmkit.contracts.source import Floats
+from cmkit.contracts.states import is_state_code
 from cmkit.engine.alarms.episodes import Episodes
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.gate.sensor_episodes import SensorEpisodes
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.roles import SignalRoles
+from cmkit.engine.preprocess import Segment
 from cmkit.engine.spec import AssetSpec
-from cmkit.engine.streaks import Counts, Flags, Latch, streak
+from cmkit.engine.streaks import Counts, Flags, streak
 
-DELAY_SECONDS, DELAY_ROWS = 15.0, 5
-"""A sensor must be bad for both of these to raise an episode, and good as long to clear it."""
 _SLOW_SECONDS, _SLOW_SECONDS_IN_LEARNING = 900.0, 120.0
 """How long a signal that may be slow can take to give its first value after a start or a gap."""
 _NEVER = 2**60
@@ -29,7 +31,7 @@ def frozen_after(longest_repeat: int | Counts) -> Counts:
 
 class Checked(NamedTuple):
     rows: Rows
-    """With NaN for values out of range."""
+    """As the model sees them, with NaN for bad values."""
     unusable: Flags | None = None
     """(n, q): values that no model may see. None when there are none."""
     tripped: Flags | None = None
@@ -37,40 +39,46 @@ class Checked(NamedTuple):
 
 
 class Sensors(Checkpointable):
-    checkpointed = ("previous", "repeats", "latch")
+    checkpointed = ("previous", "repeats", "returned", "faults")
 
     def __init__(self, spec: AssetSpec, episodes: Episodes) -> None:
-        self.spec, self.period, self.episodes = spec, spec.period, episodes
-        self.delay = max(DELAY_ROWS, round(DELAY_SECONDS / spec.period))
+        self.spec = spec
         width = len(spec.signals)
         self.previous = np.full(width, np.nan)
         self.repeats = np.zeros(width, np.int64)
-        self.latch = Latch(width)
+        self.returned = np.zeros(width, np.bool_)
+        """Signals that were dead in learning, and have been reported to have values again."""
+        self.faults = SensorEpisodes(spec, episodes)
         self.follow(None)
 
     def follow(self, model: Model | None) -> None:
         """Take from the model which signals must have values, and how long each may stand still."""
-        signals = self.spec.signals
+        signals, traits = self.spec.signals, self.spec.traits
         columns = model.about.columns if model else _UNLEARNED
-        longest = columns.longest_repeat
+        # A counter that stands still has a rate of 0, which is judged.
+        longest = {s: n for s, n in columns.longest_repeat.items() if s not in traits.counters}
+        longest |= {s: a.longest_repeat for s, a in traits.angles.items() if a.longest_repeat}
         self.expected = self.spec.declared | np.isin(signals, columns.watched)
+        self.unlearned = np.isin(signals, columns.empty)
+        self._has_unlearned = bool(self.unlearned.any())
         self.window = model.shape.window if model else 0
         usual = np.array([longest.get(name, _NEVER // 8) for name in signals])
         self.suspect_after = 2 * usual
         self.frozen_after = frozen_after(usual)
         self.rests = [(signals.index(s), at) for s, at in columns.rests.items() if s in signals]
-        slow = round((_SLOW_SECONDS if model else _SLOW_SECONDS_IN_LEARNING) / self.period)
+        slow = round((_SLOW_SECONDS if model else _SLOW_SECONDS_IN_LEARNING) / self.spec.period)
         holds = [columns.sporadic.get(name, 0) for name in signals]
-        self.first_due = np.maximum(np.minimum(3 * usual, slow), holds).clip(self.delay)
+        self.first_due = np.maximum(np.minimum(3 * usual, slow), holds).clip(self.faults.delay)
 
     def adopt_episodes(self) -> None:
-        """Make the open episodes stand until their sensors recover, whatever state was restored."""
-        self.latch.hold(np.isin(self.spec.signals, list(self.episodes.open)))
+        self.faults.adopt()
 
-    def check(self, rows: Rows, raw: Floats, run_rows: int) -> Checked:
-        """For rows of a machine that has run for `run_rows` without a gap. `raw` (n, q) has the
-        values out of range too."""
-        values = rows.values
+    def check(self, segment: Segment) -> Checked:
+        """For rows of a running machine."""
+        values, raw = segment.rows.values, segment.raw
+        rows = segment.rows
+        if segment.derived is not values:
+            rows = rows._replace(values=segment.derived)
         same = values == np.concatenate([self.previous[None], values[:-1]])
         self.previous = values[-1].copy()
         for column, rests in self.rests:
@@ -80,56 +88,74 @@ class Sensors(Checkpointable):
         self.repeats = repeats[-1].copy()
         missing, suspect = np.isnan(values), repeats >= self.suspect_after
         unusable = missing | suspect
-        if self.latch.idle and not unusable.any():
+        if self.faults.idle and not self._has_unlearned and not unusable.any():
             return Checked(rows)
 
-        together = self._together(repeats, suspect)
+        together = self._together(values, repeats, suspect)
         frozen = repeats >= self.frozen_after
         alone = frozen & ~together
-        bad = (missing & self.expected) | alone
-        run = run_rows + np.arange(1, len(values) + 1)[:, None]
-        unheard = np.isnan(raw) & (streak(bad, self.latch.bad_for) >= run)
+        unheard, unwatched = np.isnan(raw), self.unlearned & ~missing
+        bad = missing & (self.expected | ~unheard) | alone | unwatched
+        run = segment.run_rows + np.arange(1, len(values) + 1)[:, None]
+        unheard &= streak(bad, self.faults.bad_for) >= run
         # A frozen sensor has already served its delay.
-        on = np.where(alone, 1, np.where(unheard, self.first_due, self.delay))
-        self._track(rows, raw, bad, ~unusable | together, on)
-        return Checked(rows, unusable & ~together, frozen & together)
+        after = np.where(alone, 1, np.where(unheard, self.first_due, self.faults.delay))
+        good = (~unusable | together) & ~self.unlearned
+        if not self.faults.idle or bad.any():
+            self._track(segment, bad, good, after)
+            for j in np.flatnonzero(~self.returned & unwatched.any(axis=0)).tolist():
+                row, self.returned[j] = int(unwatched[:, j].argmax()), True
+                self.faults.reword(self._evidence(segment, row, j), int(rows.times[row]))
+        return (
+            Checked(rows, unusable & ~together, frozen & together)
+            if unusable.any()
+            else Checked(rows)
+        )
 
-    def check_stopped(self, rows: Rows, raw: Floats) -> None:
+    def check_stopped(self, segment: Segment) -> None:
         """A stopped machine raises nothing, unless we cannot even tell that it is stopped."""
         gate = self.spec.gate_column
-        bad, good = np.zeros((2, *raw.shape), np.bool_)
-        bad[:, gate] = np.isnan(rows.values[:, gate])
-        if not self.latch.idle or bad.any():
-            good[:, gate] = ~bad[:, gate]
-            unheard = np.isnan(raw) & np.isnan(self.previous)
-            self._track(rows, raw, bad, good, np.where(unheard, self.first_due, self.delay))
+        assert gate is not None
+        lost = np.isnan(segment.rows.values)
+        if self.faults.idle and not lost[:, gate].any():
+            return
+        bad, good = lost & lost[:, [gate]] & self.expected, ~lost & ~self.unlearned
+        # In a stop, a frozen or stuck sensor reads like a sound one.
+        for j in np.flatnonzero(self.faults.active):
+            good[:, j] &= self.faults.aspect_of(self.spec.signals[j]) not in ("frozen", "stuck")
+        unheard = np.isnan(segment.raw) & np.isnan(self.previous)
+        after = np.where(unheard, self.first_due, self.faults.delay)
+        self._track(segment, bad, good, after)
 
-    def _together(self, repeats: Counts, suspect: Flags) -> Flags:
-        """(n, q): suspects that came to a stand at about the same time as another one."""
+    def _together(self, values: Floats, repeats: Counts, suspect: Flags) -> Flags:
+        """(n, q): suspects that came to a stand at about the same time as another one, as in a
+        trip. If every signal just keeps its value, it is the link that stands."""
         together = np.zeros_like(suspect)
         columns = np.flatnonzero(suspect.any(axis=0))
-        for column in columns if len(columns) > 1 else ():
+        if len(columns) < 2:
+            return together
+        for column in columns:
             near = np.abs(repeats[:, columns] - repeats[:, [column]]) <= max(self.window, 12)
             together[:, column] = suspect[:, column] & (
                 (near & suspect[:, columns]).sum(axis=1) > 1
             )
+        all_still = ((repeats > 1) | np.isnan(values)).all(axis=1)
+        together[all_still & ~(suspect & (values == 0)).any(axis=1)] = False
         return together
 
-    def _track(self, rows: Rows, raw: Floats, bad: Flags, good: Flags, on: int | Counts) -> None:
-        before = self.latch.active
-        active = self.latch.step(bad, good, on, self.delay)
-        for row, column in np.argwhere(active != np.vstack([before, active[:-1]])):
-            signal, time = self.spec.signals[column], int(rows.times[row])
-            if active[row, column]:
-                evidence = self._evidence(column, float(raw[row, column]))
-                self.episodes.start("sensor", signal, time, evidence=(evidence,))
-            else:
-                self.episodes.end(signal, time)
+    def _track(self, segment: Segment, bad: Flags, good: Flags, after: Counts) -> None:
+        describe = partial(self._evidence, segment)
+        self.faults.step(segment.rows.times, bad, good, after, self.first_due, describe)
 
-    def _evidence(self, column: int, value: float) -> Evidence:
-        if np.isnan(value):
-            return self.spec.evidence(column, "missing")
-        end = float(np.clip(value, self.spec.least[column], self.spec.most[column]))
+    def _evidence(self, segment: Segment, row: int, column: int) -> Evidence:
+        spec, value = self.spec, float(segment.raw[row, column])
+        if np.isnan(value) or is_state_code(value):
+            return spec.evidence(column, "missing")
+        end = float(np.clip(value, spec.least[column], spec.most[column]))
         if end != value:
-            return self.spec.evidence(column, "range", value, end)
-        return self.spec.evidence(column, "frozen", value)
+            return spec.evidence(column, "range", value, end)
+        if segment.gate_stuck and column == spec.gate_column:
+            return spec.evidence(column, "stuck", value)
+        if np.isnan(segment.rows.values[row, column]):
+            return spec.evidence(column, "code", value)
+        return spec.evidence(column, "unlearned" if self.unlearned[column] else "frozen", value)

@@ -6,19 +6,21 @@ from cmkit.contracts.source import Floats, Times
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.learn.model import Model
-from cmkit.engine.learn.reservoir import Reservoir
+from cmkit.engine.learn.overview import Overview
+from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD, Reservoir
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.engine.preprocess import Preprocessor, Segment
 from cmkit.engine.spec import AssetSpec
 
 
 class Learner(Checkpointable):
-    checkpointed = ("reservoir", "extra_rows")
+    checkpointed = ("reservoir", "overview", "extra_rows")
     restores_partly = True
 
     def __init__(self, spec: AssetSpec, asks: bool) -> None:
         self.spec, self._asks = spec, asks
         self.reservoir = Reservoir(len(spec.signals), spec.period, spec.settings.window)
+        self.overview = Overview(len(spec.signals))
         self._rows = max(1, round(spec.learn_seconds / spec.period))
         self.extra_rows = 0
         """Added to the learning time after training has failed."""
@@ -34,6 +36,9 @@ class Learner(Checkpointable):
     def step(self, segment: Segment) -> None:
         if self._trained:
             return
+        rows = segment.rows
+        if self.spec.period >= WAVEFORM_PERIOD:
+            self.overview.add(rows.values, after_gap=segment.after_break, filled=rows.filled)
         if segment.ended:
             self.reservoir.forget(segment.run_down)  # a run-down would blunt the model
             self.reservoir.end_run()
@@ -43,6 +48,7 @@ class Learner(Checkpointable):
     def follow(self, model: Model) -> None:
         self._trained = True
         self.reservoir = Reservoir(len(self.spec.signals), self.spec.period, None)
+        self.overview = Overview(len(self.spec.signals))
 
     def postpone(self) -> None:
         self.extra_rows = round(1.25 * self.reservoir.rows) + 1 - self._rows
@@ -58,6 +64,9 @@ class Learner(Checkpointable):
             (reservoir.low, reservoir.high),
             reservoir.rows,
             preprocessor.sporadic.learned,
+            described=spec.settings.signals,
+            # After an upgrade, it may have begun later than the reservoir.
+            overview=self.overview if self.overview.count >= reservoir.rows else None,
         )
 
 

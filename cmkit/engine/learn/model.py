@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from cmkit.contracts.episode import Record
 from cmkit.contracts.source import Floats
 from cmkit.engine.learn.roles import SignalRoles
 from cmkit.engine.modes.library import ModeLibrary
+from cmkit.engine.traits import Traits
 from cmkit.errors import CmkitError
 from cmkit.settings.asset import Learning
 from cmkit.times import spell_duration
@@ -74,6 +75,13 @@ class Description(Record):
     limit: float
     columns: SignalRoles
     learned_rows: int
+    traits: Traits = Traits()
+
+    def notes(self) -> list[str]:
+        """What a user should know of how the signals are watched."""
+        unjudged = self.traits.unjudged
+        constant = {s: band for s, band in self.columns.constant.items() if s not in unjudged}
+        return self.traits.notes() + self.columns.model_copy(update={"constant": constant}).notes()
 
     def summary(self) -> str:
         method = " + ".join(c.type for c in (self.learning.detector, self.learning.scorer) if c)
@@ -101,7 +109,13 @@ class Model:
     @cached_property
     def id(self) -> str:
         """Names the baseline: teaching a mode or moving the sensitivity does not change it."""
-        text = self.about.model_dump_json(exclude={"limit": True, "learning": {"sensitivity"}})
+        left_out: dict[str, Any] = {
+            "limit": True,
+            "learning": {"sensitivity"},
+        }
+        if self.about.traits == Traits():  # as in models from before there were any
+            left_out["traits"] = True
+        text = self.about.model_dump_json(exclude=left_out)
         digest = hashlib.blake2b(text.encode(), digest_size=6)
         digest.update(self.centre.tobytes())
         return digest.hexdigest()

@@ -9,11 +9,14 @@ from cmkit.contracts.detector import AdaptiveDetector, Detector, Healthy, Scorer
 from cmkit.contracts.source import Floats
 from cmkit.engine.learn.calibration import calibrate, standardisation
 from cmkit.engine.learn.model import Description, Fitted, Model, context_columns, standardised
+from cmkit.engine.learn.overview import Overview
 from cmkit.engine.learn.roles import SignalRoles, assign_roles, complete_runs
 from cmkit.engine.modes.library import ModeLibrary
+from cmkit.engine.recognition import recognise
+from cmkit.engine.traits import Traits
 from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.registry import Registry
-from cmkit.settings.asset import Choice, Learning
+from cmkit.settings.asset import Choice, Learning, Signal
 
 LEAST_ROWS = 30
 MOST_HANKEL_ROWS = 4096
@@ -36,12 +39,18 @@ class TrainingSet:
     sporadic: Mapping[str, int] = field(default_factory=dict)
     """The rows for which a value was held, for each tag that is sent only when it changes."""
     faults: Mapping[str, Sequence[Floats]] = field(default_factory=dict)
+    described: Mapping[str, Signal] = field(default_factory=dict)
+    overview: Overview | None = None
+    """Of all that was seen, stops included. Default: of `runs`."""
+    traits: Traits | None = None
+    """Set if `runs` are derived already."""
 
 
 def train(
     training_set: TrainingSet, progress: Callable[[float], None] = lambda done: None
 ) -> Model:
     learning = with_plugins(training_set.learning)
+    training_set, traits = recognise(training_set)
     columns = _columns(training_set, learning)
     indexes = [training_set.signals.index(name) for name in columns.modelled]
     sample = complete_runs([run[:, indexes] for run in training_set.runs])
@@ -79,6 +88,7 @@ def train(
         limit=limit,
         columns=columns,
         learned_rows=training_set.rows or len(rows),
+        traits=traits,
     )
     apart = healthy.windows(shape._replace(stride=shape.window))
     spreads = [windows.view.std(axis=1) * spread for windows in apart] or [spread[None]]

@@ -15,6 +15,7 @@ from cmkit.engine.learn.roles import complete_runs
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.engine.modes.cases import ALIKE, FITS, Case
 from cmkit.engine.modes.signature import Reference, Signature, rearranged
+from cmkit.engine.recognition import derived
 from cmkit.engine.streaks import Flags
 from cmkit.errors import CmkitError, TooLittleDataError, suggestion
 
@@ -67,7 +68,9 @@ def study(model: Model, mode: str, recording: TrainingSet, time: int) -> tuple[C
 def modelled_runs(model: Model, training_set: TrainingSet) -> list[Floats]:
     """The stretches (n, q) that have all of the model's signals, in their own units."""
     columns = [training_set.signals.index(name) for name in model.about.columns.modelled]
-    return complete_runs([run[:, columns] for run in training_set.runs])
+    return complete_runs(
+        [run[:, columns] for run in derived(training_set, model.about.traits).runs]
+    )
 
 
 def abnormal(model: Model, run: Floats) -> Flags:

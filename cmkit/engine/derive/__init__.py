@@ -1,0 +1,1 @@
+"""Turns what instruments send into signals that a detector can judge."""

@@ -1,0 +1,107 @@
+"""Recognises counters, and turns them into rates."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cmkit.contracts.source import Floats
+from cmkit.engine.align.grid import MAX_MISSED
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.streaks import fill_forward, streak
+from cmkit.engine.traits import Counter
+
+_LEAST_MOVES = 8
+"""A signal that is free to go both ways seldom goes one way so often. Half do, if all are alike."""
+_MOST_BACK = 0.2
+"""The share of its moves that may be wraps or resets."""
+_COUNTS_A_RATE = 16
+"""A coarse counter is averaged over so many counts, so that one more or less matters little."""
+_LONGEST_SPAN = 1024
+JUMP_STEPS = 10
+"""A step of this many times the largest is a preset or a new meter, unless more follow."""
+
+
+def learn_counter(runs: Sequence[Floats], *, declared: bool = False) -> Counter | None:
+    """runs: one signal's unbroken stretches, (n,) each. None if it is not a counter."""
+    steps = np.concatenate([np.diff(run) for run in runs])
+    steps = steps[~np.isnan(steps)]
+    moves = steps[steps != 0]
+    if len(moves) < 2 * _LEAST_MOVES:  # a slow one may move only between the stretches
+        values = np.concatenate(runs)
+        moves = np.diff(values[~np.isnan(values)])
+        moves = moves[moves != 0]
+    sign = -1 if (moves < 0).sum() > (moves > 0).sum() else 1
+    forth, back = sign * moves[sign * moves > 0], -sign * moves[sign * moves < 0]
+    if not declared and not _counts(forth, back):
+        return None
+    largest = float(np.quantile(forth, 0.99)) if len(forth) else 1.0
+    steps = sign * steps[(sign * steps >= 0) & (sign * steps <= JUMP_STEPS * largest)]
+    span = _span(steps)
+    usual = float(np.median(steps) if span == 1 else steps.mean()) if span else 0.0
+    steady = span == 1 and bool(np.mean(steps == 0) < 0.02)
+    return Counter(sign=sign, usual_step=usual, largest_step=largest, span=span, steady=steady)
+
+
+def _counts(forth: Floats, back: Floats) -> bool:
+    """Whether these sizes of moves, one way and the other, are a counter's."""
+    if not len(back):
+        return len(forth) >= _LEAST_MOVES or (
+            len(forth) >= _LEAST_MOVES / 2 and np.ptp(forth) < 1e-3 * forth[0]
+        )
+    if len(forth) < 2 * _LEAST_MOVES or len(back) > _MOST_BACK * (len(forth) + len(back)):
+        return False
+    # A wrap or a reset goes back by many steps at once. Noise and a tank that drains do not.
+    return bool(np.median(back) > 3 * np.median(forth))
+
+
+def _span(steps: Floats) -> int:
+    moved = np.flatnonzero(steps)
+    if len(moved) < 2 * _COUNTS_A_RATE:
+        return 0
+    short, long = np.quantile(np.diff(moved), [0.1, 0.9], method="nearest")
+    if long == 1 or (short == long and len(np.unique(steps.astype(np.float32))) > _COUNTS_A_RATE):
+        return int(long)  # a fine counter, which may be read less often than the other signals
+    span = _COUNTS_A_RATE * round((short + long) / 2)
+    return int(span) if span <= _LONGEST_SPAN else 0
+
+
+class Rate(Checkpointable):
+    """Where a step is unknown, as at a wrap, a reset or a start, the one before stands in."""
+
+    checkpointed = ("previous", "still_for", "odd_for", "recent")
+
+    def __init__(self, counter: Counter) -> None:
+        self.counter = counter
+        self.previous = np.nan
+        self.still_for, self.odd_for = np.zeros((2, 1), np.int64)
+        self.recent = np.full(counter.span, counter.usual_step)
+        """The latest steps."""
+        # The difference of large totals has rounding noise, which grows with them.
+        self._decimals = 5 - int(np.log10(counter.largest_step))
+
+    def step(self, values: Floats, starts_run: bool) -> Floats:
+        """values (n,) -> (n,): the step per row, in the direction that it counts."""
+        counter = self.counter
+        earlier = np.append(np.nan if starts_run else self.previous, values[:-1])
+        steps = (counter.sign * (values - earlier)).round(self._decimals)
+        self.previous = float(values[-1])
+        odd = (steps < 0) | (steps > JUMP_STEPS * counter.largest_step)
+        odd_for = streak(odd[:, None], self.odd_for)
+        unknown = np.isnan(steps) | odd & (odd_for[:, 0] <= MAX_MISSED + 1)
+        self.odd_for = odd_for[-1].copy()
+        if counter.steady:
+            # The grid repeats a value for a few missed samples, and the next one catches up.
+            still_for = np.append(self.still_for, streak(steps[:, None] == 0, self.still_for))
+            held = (still_for > 0) & (still_for <= MAX_MISSED)
+            unknown |= held[1:] | held[:-1] & (steps != 0)
+            self.still_for = still_for[-1:]
+        if counter.span == 1:
+            rates = fill_forward(steps, ~unknown, self.recent[0])
+            self.recent = rates[-1:].copy()
+        else:
+            known = np.append(self.recent, steps[~unknown])
+            totals = np.append(0, np.cumsum(known))
+            means = (totals[counter.span :] - totals[: -counter.span]) / counter.span
+            rates = means[np.cumsum(~unknown)].round(self._decimals + 3)
+            self.recent = known[-counter.span :].copy()
+        return np.where(np.isnan(values), np.nan, rates)

@@ -1,0 +1,70 @@
+"""A thinned record of all of learning, stops included, for what the healthy sample cannot show."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+
+from cmkit.contracts.source import Floats
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.streaks import Flags
+
+_MOST_ROWS = 8192
+_MOST_DISTINCT = 64
+_MOST_PARTS = 64
+
+
+class Overview(Checkpointable):
+    """Keeps every `step`th row, and all values of the signals that have few."""
+
+    checkpointed = ("parts", "count", "kept", "step", "gaps", "distinct", "last_row")
+
+    def __init__(self, width: int) -> None:
+        self.parts = [np.empty((0, width + 1))]
+        """The kept rows. Their last column counts the gaps before each."""
+        self.count = self.kept = self.gaps = 0
+        self.step = 1
+        self.distinct: dict[int, list[float]] = {j: [] for j in range(width)}
+        self.last_row = np.full(width, np.nan)
+
+    @classmethod
+    def of(cls, runs: Iterable[Floats], width: int) -> Self:
+        overview = cls(width)
+        for run in runs:
+            if len(run):
+                overview.add(run, after_gap=True)
+        return overview
+
+    def add(self, values: Floats, *, after_gap: bool, filled: Flags | None = None) -> None:
+        """values (n, q). Rows that are `filled` (n,) were interpolated, and are no state."""
+        self._note_distinct(values if filled is None else values[~filled])
+        self.gaps += after_gap
+        kept = values[-self.count % self.step :: self.step]
+        self.count, self.kept = self.count + len(values), self.kept + len(kept)
+        if len(kept):
+            self.parts.append(np.column_stack([kept, np.full(len(kept), self.gaps)]))
+        if len(self.parts) > _MOST_PARTS or self.kept > _MOST_ROWS:
+            rows = np.concatenate(self.parts)
+            while len(rows) > _MOST_ROWS:
+                rows, self.step = rows[::2].copy(), 2 * self.step
+            self.parts, self.kept = [rows], len(rows)
+
+    def runs(self) -> list[Floats]:
+        """The stretches (n, q) between gaps."""
+        rows = np.concatenate(self.parts)
+        return np.split(rows[:, :-1], np.flatnonzero(np.diff(rows[:, -1])) + 1)
+
+    def values_of(self, column: int) -> tuple[float, ...] | None:
+        """None if the signal had too many."""
+        return tuple(self.distinct[column]) if column in self.distinct else None
+
+    def _note_distinct(self, values: Floats) -> None:
+        if not self.distinct or not len(values):
+            return
+        changed, self.last_row = (values != self.last_row).any(axis=0), values[-1].copy()
+        for j in [j for j in self.distinct if changed[j]]:
+            self.distinct[j] = np.union1d(
+                self.distinct[j], values[~np.isnan(values[:, j]), j]
+            ).tolist()
+            if len(self.distinct[j]) > _MOST_DISTINCT:
+                del self.distinct[j]
