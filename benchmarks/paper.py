@@ -1,6 +1,6 @@
-"""The paper's experiments: Table 2, the SPA loss on SKAB, and equation 11 at isolation.
+"""The paper's experiments: Table 2, the SPA loss at several weights, and equation 11.
 
-    python benchmarks/paper.py table2|skab|isolation DATA [--seeds N] [--cache FOLDER]
+    python benchmarks/paper.py table2|losses|isolation DATA [--seeds N] [--cache FOLDER]
 
 Limits come from the product's own calibration. Each network is trained once and then judged by
 every scorer. Verdicts are per window, without the alarm's delays, as in the paper.
@@ -10,16 +10,14 @@ import argparse
 import hashlib
 import json
 from collections import defaultdict
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
-from cmkit import Healthy, Windows, subspace
+from cmkit import Healthy, Shape, Windows, subspace
 from cmkit.engine.learn.calibration import calibrate, standardisation
 from cmkit.engine.learn.model import Fitted
 from cmkit.registry import Registry
@@ -31,8 +29,8 @@ ANGLES = {f"spa {name}": ("spa", {"measure": name}) for name in ("smallest", "ga
 PCA_SCORERS = {"T² and Q": (None, {}), "mahalanobis": ("mahalanobis", {})}
 
 
-def fit_detector(name, loss, healthy, shape, cache):
-    detector = create("detector", name, {"loss": loss} if loss else {})
+def fit_detector(name, loss, healthy, shape, cache, **options):
+    detector = create("detector", name, {"loss": loss, **options} if loss else {})
     detector.shape = shape
     if not loss:
         detector.fit(healthy)
@@ -78,7 +76,9 @@ def trials(seeds):
             yield seed, name, loss, label, scorer
 
 
-def table2(data, seeds, cache):
+def jump_series(data):
+    """-> the healthy rows, the test rows, and which test windows each labelling calls faulty."""
+
     def read(name):
         return pd.read_csv(data / "nab/data" / name, index_col=0, parse_dates=True)
 
@@ -86,14 +86,28 @@ def table2(data, seeds, cache):
     learn, test = read("artificialNoAnomaly/art_daily_small_noise.csv"), read(faulty)
     (wide,) = json.loads((data / "nab/labels/combined_windows.json").read_text())[faulty]
     spans = {"jump": ("2014-04-11 09:00", "2014-04-11 17:55"), "NAB": wide}
-    labels = {
-        name: Windows(test.index.to_series().between(*span).to_numpy()[:, None], 288).view.any(1)
-        for name, span in spans.items()
-    }
+    rows = {name: test.index.to_series().between(*span).to_numpy() for name, span in spans.items()}
+    return learn, test, {n: Windows(r[:, None], 288).view.any(axis=(1, 2)) for n, r in rows.items()}
+
+
+def tep_runs(data):
+    """-> the healthy runs, the 21 faulty training runs and the 21 test runs, standardised."""
+
+    def read(name):
+        rows = np.loadtxt(data / f"tep/{name}.dat.gz")
+        return np.ascontiguousarray(rows.T) if name == "d00" else rows
+
+    normal = [read("d00"), read("d00_te")]
+    centre, spread = standardisation(np.concatenate(normal))
+    faulty = ([read(f"d{fault:02}{end}") for fault in range(1, 22)] for end in ("", "_te"))
+    return ([(rows - centre) / spread for rows in runs] for runs in (normal, *faulty))
+
+
+def table2(data, seeds, cache):
+    learn, test, labels = jump_series(data)
 
     def figures(over):
         for name, fault in labels.items():
-            fault = fault[:, 0]
             yield f"{name}: accuracy", 100 * np.mean(over == fault)
             yield f"{name}: balanced", 50 * (over[fault].mean() + (~over[~fault]).mean())
 
@@ -105,47 +119,43 @@ def table2(data, seeds, cache):
     show(found, ["detector", "loss", "scorer"])
 
 
-def skab(data, seeds, cache):
-    """Learn each run's first 400 rows and pool the rest. The AUC is the mean over the runs."""
-    files = [file for file in sorted(data.glob("skab/*/*.csv")) if "free" not in file.name]
-    runs = [pd.read_csv(file, sep=";", index_col=0) for file in files]
-    faults = [run["anomaly"].to_numpy()[400:] == 1 for run in runs]
-    fault = np.concatenate(faults)
+def losses(data, seeds, cache):
+    """With no calibration: the faulty windows that score above 99% of the healthy test windows."""
+    learn, test, labels = jump_series(data)
+    centre, spread = standardisation(learn.values)
+    jump = [((rows.values - centre) / spread) for rows in (learn, test)]
+    normal, _, tests = tep_runs(data)
+    tasks = {
+        "Jump": (jump[:1], jump[1:], 288, labels["jump"]),
+        "Tennessee Eastman": (normal, tests, 16, np.tile(np.arange(15, 960) >= 160, 21)),
+    }
+
+    def figures(name, seed, loss, options):
+        for title, (runs, met, window, fault) in tasks.items():
+            healthy, shape = Healthy(runs, seed=seed), Shape(window, window // 4, 1)
+            detector = fit_detector(name, loss, healthy, shape, cache, **options)
+            rebuilt = [(w := Windows(rows, window), detector.rebuild(w)) for rows in met]
+            for label, choice in SCORERS.items():
+                scorer = create("scorer", *choice)
+                scorer.shape = shape
+                scorer.fit(healthy, detector.rebuild)
+                scores = np.concatenate([scorer.score(*pair).score for pair in rebuilt])
+                limit = np.quantile(scores[~fault], 0.99)
+                yield f"{title}, {label}", 100 * np.mean(scores[fault] > limit)
+
     found = defaultdict(list)
-    for seed, name, loss, label, scorer in trials(seeds):
-        scores = [
-            relative_scores(name, loss, scorer, rows[:400], rows, None, seed, cache)[
-                400 - len(rows) :
-            ]
-            for rows in (run.to_numpy()[:, :8] for run in runs)
-        ]
-        over = np.concatenate(scores) > 1
-        figures = {
-            "AUC %": 100 * np.mean(list(map(roc_auc_score, faults, scores))),
-            "F1 %": 200 * (over & fault).sum() / (over.sum() + fault.sum()),
-            "false-alarm rows %": 100 * over[~fault].mean(),
-        }
-        found[name, loss, label].append(figures)
-    show(found, ["detector", "loss", "scorer"])
+    for name, seed in product(("dense-ae", "lstm-ae"), range(seeds)):
+        found[name, "none", ""].append(dict(figures(name, seed, "mae", {})))
+        for measure, weight in product(("smallest", "chordal"), (0.1, 1, 10)):
+            options = {"spa_measure": measure, "spa_weight": weight}
+            found[name, measure, str(weight)].append(dict(figures(name, seed, "spa", options)))
+    show(found, ["detector", "term", "weight"])
 
 
 def isolation(data, seeds, cache, stretch=80):
     """Tennessee Eastman: name each stretch of 21 faulty test runs by the nearest code subspace."""
-
-    def read(name):
-        rows = np.loadtxt(data / f"tep/{name}.dat.gz")
-        return np.ascontiguousarray(rows.T) if name == "d00" else rows
-
-    normal = [read("d00"), read("d00_te")]
-    centre, spread = standardisation(np.concatenate(normal))
-    normal, taught, tests = (
-        [(rows - centre) / spread for rows in runs]
-        for runs in (
-            normal,
-            [read(f"d{fault:02}") for fault in range(1, 22)],
-            [read(f"d{fault:02}_te")[160:] for fault in range(1, 22)],
-        )
-    )
+    normal, taught, tests = tep_runs(data)
+    tests = [rows[160:] for rows in tests]
     stretches = np.concatenate([rows.reshape(-1, stretch, rows.shape[1]) for rows in tests])
     truth = np.repeat(np.arange(21), 800 // stretch)
     shape = create("detector", "dense-ae", {}).plan(Healthy(normal), 8, None)
@@ -166,10 +176,12 @@ def isolation(data, seeds, cache, stretch=80):
     found = defaultdict(list)
     found["Hankel columns", ""] = [named_right(lambda w: w.view.reshape(w.size, -1))]
     modes = {str(fault): [rows] for fault, rows in enumerate(taught)}
-    trainings = {"MAE": Healthy(normal), "MAE + equation 11": Healthy(normal, modes=modes)}
-    for seed, name, training in product(range(seeds), ("dense-ae", "lstm-ae"), trainings):
-        healthy = replace(trainings[training], seed=seed)
-        detector = fit_detector(name, "mae", healthy, shape, cache)
+    terms = [("", 1), ("chordal", 1), *product(["gap"], (0.1, 1, 10))]
+    for name, seed, (term, weight) in product(("dense-ae", "lstm-ae"), range(seeds), terms):
+        healthy = Healthy(normal, seed=seed, modes=modes if term else {})
+        options = {"mode_measure": term, "mode_weight": weight} if term else {}
+        detector = fit_detector(name, "mae", healthy, shape, cache, **options)
+        training = f"MAE + {weight} {term}" if term else "MAE"
         found[name, training].append(named_right(detector.encode))
     show(found, ["code", "training"])
 
@@ -188,11 +200,11 @@ def show(found, headings):
 
 
 if __name__ == "__main__":
-    experiments = {run.__name__: run for run in (table2, skab, isolation)}
+    experiments = {run.__name__: run for run in (table2, losses, isolation)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("data", type=Path, help="the folder of public data sets")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--cache", type=Path, help="keep the networks here, to resume a long run")
     given = parser.parse_args()
     with TemporaryDirectory() as scratch:

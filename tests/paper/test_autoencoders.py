@@ -13,7 +13,7 @@ from support.rebuilding import SHAPE, fitted_detector, plant, restored
 
 torch = pytest.importorskip("torch")
 
-from cmkit_plugins.autoencoder.losses import mode_overlap, spa_loss  # noqa: E402
+from cmkit_plugins.autoencoder.losses import chordal, mode_gap, mode_overlap, smallest_angle  # noqa: E402
 from cmkit_plugins.autoencoder.options import AutoencoderOptions  # noqa: E402
 from cmkit_plugins.autoencoder.training import train  # noqa: E402
 
@@ -73,7 +73,7 @@ def test_the_spa_loss_is_the_chordal_distance():
     time = np.arange(40.0)[:, None]
     first, second = np.sin(0.4 * time + [0, 1]), np.sin(0.55 * time + [0, 2])
     angles = scipy.linalg.subspace_angles(subspace.hankel(first, 8), subspace.hankel(second, 8))
-    found = spa_loss(torch.tensor(first[None]), torch.tensor(second[None]), 8, softness=1e-9)
+    found = chordal(torch.tensor(first[None]), torch.tensor(second[None]), 8, softness=1e-9)
     assert found.item() == pytest.approx(np.sum(np.sin(angles) ** 2), rel=1e-5)
 
 
@@ -85,10 +85,38 @@ def test_the_spa_loss_is_the_chordal_distance():
 def test_the_spa_loss_has_finite_and_right_gradients(window):
     target = torch.tensor(plant(23, 0)[None, :, :1])
     rebuilt = torch.tensor(window[None, :, None], requires_grad=True)
-    assert torch.autograd.gradcheck(lambda rows: spa_loss(target, rows, 8), rebuilt)
+    assert torch.autograd.gradcheck(lambda rows: chordal(target, rows, 8), rebuilt)
     single = (1e3 * rebuilt).detach().float().requires_grad_()
-    spa_loss(single.detach(), single, 8).backward()
+    chordal(single.detach(), single, 8).backward()
     assert single.grad.abs().max() < 1e-4
+    for scale in (1, 1e3):
+        single = (scale * rebuilt).detach().float().requires_grad_()
+        (
+            smallest_angle(target.float(), single, 8, 2)
+            + smallest_angle(single.detach(), single, 8, 1)
+        ).backward()
+        assert single.grad.isfinite().all()
+
+
+def test_the_papers_terms_are_the_smallest_angle_and_the_gap():
+    time = np.arange(30.0)[:, None]
+    noise = 0.05 * np.random.default_rng(0).normal(size=(2, 30, 2))
+    pair = np.array([np.sin(0.4 * time + [0, 1]), np.sin(0.55 * time + [0, 2])]) + noise
+    angles = scipy.linalg.subspace_angles(*subspace.hankel_basis(pair, 8, rank=2))
+    first, second = torch.tensor(pair[:1]), torch.tensor(pair[1:], requires_grad=True)
+    codes = torch.tensor(subspace.hankel(pair, 8).mT.copy(), requires_grad=True)
+    assert smallest_angle(first, second, 8, 2).item() == pytest.approx(angles.min(), rel=1e-4)
+    assert mode_gap(codes, 2).item() == pytest.approx(np.sin(angles.max()), rel=1e-4)
+    assert torch.autograd.gradcheck(lambda rows: smallest_angle(first, rows, 8, 2), second)
+    assert torch.autograd.gradcheck(lambda rows: mode_gap(rows, 2), codes)
+
+
+def test_a_heavy_smallest_angle_term_closes_that_angle():
+    def angle(**options):
+        rebuilt = fitted_detector("lstm-ae", HEALTHY, steps=40, **options).rebuild(MET)
+        return smallest_angle(torch.tensor(MET.view), torch.tensor(rebuilt), SHAPE.depth, 2)
+
+    assert angle(loss="spa", spa_measure="smallest", spa_weight=10) < 0.8 * angle(loss="mae")
 
 
 def test_equation_11_parts_the_modes_and_leaves_them_detectable():
@@ -105,6 +133,17 @@ def test_equation_11_parts_the_modes_and_leaves_them_detectable():
     assert overlap(parted) < 0.5 * overlap(plain)
     healthy, *faults = (np.abs(parted.rebuild(run) - run.view).mean() for run in runs)
     assert min(faults) > 1.5 * healthy
+
+
+def test_the_gap_of_equation_11_is_maximised():
+    modes = {"weak": [plant(200, 2) * [1, 1, 0.5, 1]]}
+    runs = [Windows(run[:100], 24) for (run,) in (HEALTHY.runs, *modes.values())]
+
+    def gap(healthy):
+        detector = fitted_detector("dense-ae", healthy, steps=100, mode_measure="gap")
+        return mode_gap(torch.tensor(np.array([detector.encode(run) for run in runs])), 2)
+
+    assert gap(HEALTHY) < 0.6 < 0.9 < gap(replace(HEALTHY, modes=modes))
 
 
 def test_a_mode_shorter_than_a_window_is_refused():

@@ -5,6 +5,7 @@ import threading
 import warnings
 from abc import ABC, abstractmethod
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,8 @@ _exporting = threading.Lock()  # the exporter keeps its state in globals
 
 
 class Network(nn.Module, ABC):
+    learning_rate: ClassVar[float]
+
     def __init__(self, length: int, signals: int) -> None:
         super().__init__()
         self.length, self.signals = length, signals
@@ -52,6 +55,8 @@ class Network(nn.Module, ABC):
 class Dense(Network):
     """Two hidden layers on each side of the code."""
 
+    learning_rate = 3e-3
+
     def __init__(self, length: int, signals: int, code: int) -> None:
         super().__init__(length, signals)
         widths = (length * signals, *DENSE_WIDTHS, code)
@@ -68,6 +73,8 @@ class Dense(Network):
 
 class Lstm(Network):
     """Two LSTM layers on each side of the code. The decoder sees only the code."""
+
+    learning_rate = 1e-2  # its gates damp the gradient, and it has far fewer weights to a unit
 
     def __init__(self, length: int, signals: int, code: int) -> None:
         super().__init__(length, signals)

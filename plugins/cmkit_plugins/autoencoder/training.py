@@ -9,17 +9,14 @@ import torch
 from torch import Tensor
 
 from cmkit import CmkitError, Floats, Healthy, Shape, subspace
-from cmkit_plugins.autoencoder.losses import mode_overlap, spa_loss
+from cmkit_plugins.autoencoder import losses
 from cmkit_plugins.autoencoder.networks import NETWORKS, Network
 from cmkit_plugins.autoencoder.options import AutoencoderOptions
 
-BATCH = 64
-ANGLED = 16
-"""Windows of a batch that the principal-angle term sees: it costs more than the network."""
+BATCH = 32
 MODES_AT_ONCE, MODE_BATCH = 6, 24
-LEARNING_RATE = 3e-3
 HELD_OUT = 0.15
-CHECK_EVERY, CHECK_BATCHES = 50, 4
+CHECK_EVERY, CHECK_BATCHES = 50, 6
 PATIENCE = 8
 """Checks without a better held-out loss that end training."""
 MOST_VALUES = 8_000_000
@@ -45,7 +42,7 @@ def train(kind: str, healthy: Healthy, shape: Shape, options: AutoencoderOptions
     parts = [_split_time(runs, shape.window, healthy.seed) for runs in recordings]
     seen, unseen = ([part.to(device) for part in side] for side in zip(*parts, strict=True))
     loss = _Loss(network, healthy, shape, options)
-    optimiser = torch.optim.Adam(network.parameters(), LEARNING_RATE, fused=True)
+    optimiser = torch.optim.Adam(network.parameters(), network.learning_rate, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, options.steps)
 
     best, kept, waited = math.inf, copy.deepcopy(network.state_dict()), 0
@@ -87,14 +84,23 @@ class _Loss:
         actual, rebuilt = windows[..., self.judged], self.network(windows)[0][..., self.judged]
         loss: Tensor = (rebuilt - actual).abs().mean()
         if self.angled:
-            angles = spa_loss(actual[:ANGLED], rebuilt[:ANGLED], self.depth)
-            loss = loss + self.options.spa_weight * angles
+            loss = loss + self.options.spa_weight * self._angles(actual, rebuilt)
         if len(modes) > 1:
             chosen = torch.randperm(len(modes), generator=random)[:MODES_AT_ONCE]
             batch = torch.cat([_draw(modes[index], MODE_BATCH, random) for index in chosen])
             codes = self.network.encode(batch).reshape(len(chosen), MODE_BATCH, -1)
-            loss = loss + self.options.mode_weight * mode_overlap(codes)
+            loss = loss + self.options.mode_weight * self._likeness(codes)
         return loss
+
+    def _angles(self, actual: Tensor, rebuilt: Tensor) -> Tensor:
+        if self.options.spa_measure == "smallest":
+            return losses.smallest_angle(actual, rebuilt, self.depth, self.options.rank)
+        return losses.chordal(actual, rebuilt, self.depth)
+
+    def _likeness(self, codes: Tensor) -> Tensor:
+        if self.options.mode_measure == "gap":
+            return 1 - losses.mode_gap(codes, self.options.rank)
+        return losses.mode_overlap(codes)
 
 
 def _draw(windows: Tensor, count: int, random: torch.Generator) -> Tensor:
