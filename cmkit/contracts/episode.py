@@ -80,6 +80,20 @@ class Evidence(Record):
             return None
         return self.actual - self.expected
 
+    @property
+    def is_limit(self) -> bool:
+        return self.aspect in get_args(LimitAspect)
+
+    def outgrows(self, earlier: float | None) -> bool:
+        """Whether the deviation is severalfold an earlier one."""
+        if earlier is None or self.deviation is None:
+            return False
+        # A limit is first crossed by next to nothing.
+        least = abs(self.expected or 0) / 10 if self.is_limit else 0
+        return abs(self.deviation) >= ESCALATING_GROWTH * max(abs(earlier), least) and bool(
+            self.deviation
+        )
+
 
 class Candidate(Record):
     """How near a known fault mode is."""
@@ -166,9 +180,13 @@ class Event(Record):
     """The episode is shelved or its asset is out of service."""
 
 
-def chief(evidence: Sequence[Evidence]) -> tuple[Evidence, ...]:
+def chief(evidence: Sequence[Evidence], also: str | None = None) -> tuple[Evidence, ...]:
     """The first signal, and up to two more that carry at least half as much of the blame."""
-    return (*evidence[:1], *(e for e in evidence[1:3] if e.share >= evidence[0].share / 2))
+    return tuple(
+        e
+        for place, e in enumerate(evidence)
+        if e.signal == also or (place < 3 and e.share >= evidence[0].share / 2)
+    )
 
 
 def at_least(severity: Severity) -> tuple[Severity, ...]:

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
-from cmkit.contracts.episode import Candidate, Episode
+from cmkit.contracts.episode import Candidate, Episode, Evidence
 
 Snapshot = dict[str, Any]
 _ARRAY = 0
-_RECORDS: dict[int, type[Episode | Candidate]] = {1: Episode, 2: Candidate}
+_RECORDS: dict[int, type[Episode | Candidate | Evidence]] = {1: Episode, 2: Candidate, 3: Evidence}
 
 
 class Checkpointable:

@@ -1,10 +1,11 @@
 """An asset's settings as the stages use them: resolved once, with per-signal ones as arrays."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
 
 import numpy as np
 
-from cmkit.contracts.episode import Aspect, Evidence
+from cmkit.contracts.episode import Aspect, Evidence, LimitAspect
 from cmkit.contracts.source import Floats
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.learn.model import Model
@@ -70,11 +71,17 @@ class AssetSpec:
         self.units |= {n: s.unit for n, s in settings.signals.items() if s.unit}
         self.declared = np.isin(signals, [*settings.signals, *gate])
         self.holds = np.array([signal.hold for signal in each])
-        self.low = _bounds((signal.low for signal in each), -np.inf)
-        self.high = _bounds((signal.high for signal in each), np.inf)
+        self.limits: dict[LimitAspect, Floats] = {
+            key: _bounds((getattr(s, key) for s in each), np.inf if "high" in key else -np.inf)
+            for key in get_args(LimitAspect)
+        }
+        self.low = np.maximum(self.limits["low"], self.limits["warn_low"])
+        self.high = np.minimum(self.limits["high"], self.limits["warn_high"])
+        """(q,), like `low`: the innermost plain limit."""
         self.least = _bounds((signal.range and signal.range[0] for signal in each), -np.inf)
         self.most = _bounds((signal.range and signal.range[1] for signal in each), np.inf)
-        self.has_limits = any(s.low is not None or s.high is not None for s in each)
+        self.has_limits = bool(np.isfinite([self.low, self.high]).any())
+        self.has_directions = any(signal.direction for signal in each)
         self.has_ranges = any(signal.range for signal in each)
 
     @property

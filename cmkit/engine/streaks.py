@@ -26,6 +26,15 @@ def fill_forward(values: NDArray[Any], known: Flags, carry: Any) -> NDArray[Any]
     return np.where(latest < 0, carry, np.take_along_axis(values, latest, 0))
 
 
+def running_max(values: NDArray[Any], restart: Flags, carry: NDArray[Any]) -> NDArray[np.float64]:
+    """values, restart (n, k), carry (k,) -> (n, k): the greatest since the latest restart."""
+    # Complex numbers are ordered by their real part first.
+    keyed = np.empty(values.shape, np.complex128)
+    keyed.real, keyed.imag = np.cumsum(restart, axis=0), values
+    greatest = np.maximum.accumulate(keyed)
+    return np.where(greatest.real == 0, np.maximum(greatest.imag, carry), greatest.imag)
+
+
 def stretches(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
     """values (n, ...) -> the start and stop of each stretch of equal rows."""
     if len(values):

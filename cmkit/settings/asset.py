@@ -1,5 +1,6 @@
 """What a user can set about one asset: how it is learned, and how it is watched."""
 
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, FiniteFloat, model_validator
@@ -89,9 +90,15 @@ class Signal(Options):
     kind: SignalKind | None = None
     """How its values are to be read. Default: recognised in learning."""
     high: FiniteFloat | None = None
-    """A plain limit: above it is a machine fault, even while learning."""
+    """A plain limit: above it is a danger, even while learning."""
     low: FiniteFloat | None = None
-    """A plain limit: below it is a machine fault, even while learning."""
+    """A plain limit: below it is a danger, even while learning."""
+    warn_high: FiniteFloat | None = None
+    """Like `high`, for a warning."""
+    warn_low: FiniteFloat | None = None
+    """Like `low`, for a warning."""
+    direction: Literal["up", "down"] | None = None
+    """The harmful direction. What the model finds in the other is only an advisory."""
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     """What the instrument can measure, as `[least, most]`. Outside it is a sensor fault."""
     hold: Seconds = 0.0
@@ -104,8 +111,10 @@ class Signal(Options):
 
     @model_validator(mode="after")
     def _limits_are_in_order(self) -> Self:
-        if self.low is not None and self.high is not None and self.low >= self.high:
-            raise ValueError("`low` must be less than `high`")
+        keys = [k for k in ("low", "warn_low", "warn_high", "high") if getattr(self, k) is not None]
+        for lower, higher in pairwise(keys):
+            if getattr(self, lower) >= getattr(self, higher):
+                raise ValueError(f"`{lower}` must be less than `{higher}`")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("write `range` as [least, most]")
         return self

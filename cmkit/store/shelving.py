@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 
-from cmkit.contracts.episode import ESCALATING_GROWTH, Episode, at_least
+from cmkit.contracts.episode import Episode, at_least
 from cmkit.store import history
 from cmkit.store.tables import episodes, shelves
 
@@ -63,9 +63,6 @@ def _alike(alarm: Episode | Row[Any], after: datetime) -> dict[str, Any]:
 def _covers(seen: Row[Any], episode: Episode) -> bool:
     if seen.signal != (episode.top_signal or "") or seen.severity not in at_least(episode.severity):
         return False
-    deviation = (
-        episode.evidence[0].deviation if episode.evidence and episode.kind == "machine" else None
+    return not any(
+        e.outgrows(seen.deviation) for e in episode.evidence[:1] if episode.kind == "machine"
     )
-    if deviation is None or seen.deviation is None:
-        return True
-    return bool(abs(deviation) < ESCALATING_GROWTH * abs(seen.deviation))

@@ -17,7 +17,7 @@ class Change(NamedTuple):
 
 
 class Episodes(Checkpointable):
-    """An open episode is known by its subject: a signal for a sensor fault, "" for the machine."""
+    """An open episode is known by its subject, or by a `key` where several can share one."""
 
     checkpointed = ("open",)
     restores_partly = True
@@ -27,20 +27,22 @@ class Episodes(Checkpointable):
         self.open: dict[str, Episode] = {}
         self.changes: list[Change] = []
 
-    def start(self, kind: Kind, subject: str, time: int, **facts: Any) -> None:
+    def start(
+        self, kind: Kind, subject: str, time: int, *, key: str | None = None, **facts: Any
+    ) -> None:
         facts.setdefault("message", sentence(self.asset, facts.get("evidence", ())))
         started = to_datetime(time)
         episode = Episode(asset=self.asset, kind=kind, subject=subject, started_at=started, **facts)
-        self.open[subject] = episode
+        self.open[key or subject] = episode
         self.changes.append(Change("raised", time, episode))
 
-    def revise(self, subject: str, type: ChangeType, time: int, **facts: Any) -> None:
-        self.open[subject] = episode = self.open[subject].model_copy(update=facts)
+    def revise(self, key: str, type: ChangeType, time: int, **facts: Any) -> None:
+        self.open[key] = episode = self.open[key].model_copy(update=facts)
         self.changes.append(Change(type, time, episode))
 
-    def end(self, subject: str, time: int, reason: EndReason = "recovered") -> None:
-        self.revise(subject, "cleared", time, ended_at=to_datetime(time), end_reason=reason)
-        del self.open[subject]
+    def end(self, key: str, time: int, reason: EndReason = "recovered") -> None:
+        self.revise(key, "cleared", time, ended_at=to_datetime(time), end_reason=reason)
+        del self.open[key]
 
     def take_changes(self) -> list[Change]:
         changes, self.changes = self.changes, []

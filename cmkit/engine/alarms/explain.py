@@ -39,8 +39,10 @@ def sentence(
     evidence: Sequence[Evidence],
     mode: str | None = None,
     taught: datetime | None = None,
+    also: str | None = None,
 ) -> str:
-    text = f"{asset}: {'; '.join(map(clause, chief(evidence)))}"
+    """`also` is a signal to name even if its share is small."""
+    text = f"{asset}: {'; '.join(map(clause, chief(evidence, also)))}"
     if mode:
         text += f". Looks like {mode}" + (f", as on {taught.day} {taught:%B %Y}" if taught else "")
     return text

@@ -1,55 +1,43 @@
-"""Turns scores and plain limits into machine episodes: one fault, one episode."""
+"""The stage that turns scores and plain limits into machine episodes: one fault, one episode."""
 
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from cmkit.contracts.episode import UNKNOWN, Evidence
-from cmkit.contracts.source import Floats
-from cmkit.engine.alarms.episodes import ChangeType, Episodes
-from cmkit.engine.alarms.explain import sentence
+from cmkit.contracts.episode import UNKNOWN, Episode, stable_id
+from cmkit.engine.alarms.episodes import Episodes
+from cmkit.engine.alarms.fault import Block, Fault
+from cmkit.engine.alarms.faults import MACHINE, Faults, Moment
+from cmkit.engine.alarms.grouping import LEAST_ONSET, Group
+from cmkit.engine.alarms.latches import LimitLatches, ScoreLatches, Scoring
 from cmkit.engine.alarms.naming import Naming
+from cmkit.engine.alarms.rises import JUMP, Rise, height
 from cmkit.engine.align.grid import Rows
-from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.engine.detect.scorer import ScoredWindows, WindowScorer
 from cmkit.engine.learn.model import Model
 from cmkit.engine.spec import AssetSpec
-from cmkit.engine.streaks import Counts, Flags, Latch, fill_forward, stretches
-
-MACHINE = ""
-"""The subject of a machine episode."""
-LIMIT_ON_ROWS, LIMIT_OFF_ROWS, LIMIT_DEADBAND = 3, 10, 0.02
+from cmkit.engine.streaks import Flags
 
 
 class Alarmed(NamedTuple):
     active: Flags
-    """(n,), for the block's rows."""
+    """(n,), for the block's rows: whether any episode is open."""
     modes: list[str]
     """For its windows; "" outside an alarm."""
 
 
 class Alarm(Checkpointable):
-    checkpointed = ("by_score", "by_limit", "blamed", "naming", "announced")
+    checkpointed = ("by_score", "by_limit", "rows")
 
     def __init__(self, spec: AssetSpec, episodes: Episodes) -> None:
         self.spec, self.episodes = spec, episodes
-        self.settings, self.period = spec.settings, spec.period
-        self.by_score, self.by_limit = Latch(1), Latch(len(spec.signals))
-        self.blamed = 0
-        """The signal most to blame in the latest abnormal window."""
-        self.naming = Naming()
-        self.announced: list[str] = []
-        bounds = np.nan_to_num([spec.low, spec.high], posinf=0, neginf=0)
-        band = np.minimum(LIMIT_DEADBAND * np.abs(bounds), (spec.high - spec.low) / 10)
-        self._clear_above, self._clear_below = spec.low + band[0], spec.high - band[1]
-
-    def adopt_episodes(self) -> None:
-        """Make an open episode stand until it is seen to be over, whatever state was restored."""
-        episode = self.episodes.open.get(MACHINE)
-        if episode and not self.by_score.active.any() and not self.by_limit.active.any():
-            crossed = [e.signal for e in episode.evidence if e.aspect in ("high", "low")]
-            self.by_limit.hold(np.isin(self.spec.signals, crossed))
-            self.by_score.hold(np.array([episode.peak_score is not None or not crossed]))
+        self.by_score, self.by_limit = ScoreLatches(spec), LimitLatches(spec)
+        self.faults = Faults(episodes)
+        self.rows = 0
+        """Running rows before the present block. Time stands still while the machine does."""
 
     def step(
         self,
@@ -59,146 +47,154 @@ class Alarm(Checkpointable):
         scored: ScoredWindows | None,
     ) -> Alarmed | None:
         """stopping (n,): rows that head for a stop. None when no row is in alarm."""
-        was_scoring, was_beyond = self.by_score.active[0], self.by_limit.active
-        beyond = self._limits(rows.values, stopping)
-        scoring = self._scores(scorer, scored, stopping) if scorer and scored else None
-        if beyond is None and scoring is None and MACHINE not in self.episodes.open:
-            return None
+        was_alarming, was_beyond = self.by_score.latch.active, self.by_limit.latch.active
+        beyond = self.by_limit.step(rows.values, stopping)
+        scoring = self.by_score.step(scorer.model, scored, stopping) if scorer and scored else None
+        count, alarmed = len(rows.times), None
+        if beyond or scoring or self.faults.standing:
+            window, _, stride = scorer.model.shape if scorer else (1, 1, 1)
+            onset = max(LEAST_ONSET * stride, window)
+            block = Block(
+                self.spec, rows, scorer, scored, scoring, self.by_limit, beyond, stride, onset
+            )
+            alarmed = self._work_through(block, was_alarming, was_beyond)
+            for fault in self.faults.standing:
+                fault.naming.age += count
+        self.rows += count
+        return alarmed
 
-        active = np.full(len(rows.times), was_scoring)
-        if scored and scoring is not None:
-            active = np.append(was_scoring, scoring)[
-                np.searchsorted(scored.ends, np.arange(len(active)), "right")
-            ]
-        crossings = np.empty((0, 2), np.int64)
-        if beyond is not None:
-            active |= beyond.any(axis=1)
-            crossings = np.argwhere(beyond & ~np.vstack([was_beyond, beyond[:-1]]))
+    def _work_through(self, block: Block, was_alarming: Flags, was_beyond: Flags) -> Alarmed:
+        count, scored, scoring = len(block.rows.times), block.scored, block.scoring
+        alarming, beyond = was_alarming[None], np.broadcast_to(was_beyond, (count, len(was_beyond)))
+        latest = np.zeros(count, np.int64)  # each row's place in `alarming`
+        changes, checks = np.zeros((2, count), np.bool_)
+        if scored and scoring:
+            alarming = np.vstack([was_alarming, scoring.active])
+            latest = np.searchsorted(scored.ends, np.arange(count), "right")
+            rising = scoring.heights.held > scoring.heights.before
+            rising |= scoring.heights.over_for == _lasting(block, scoring)
+            changes[scored.ends] = (rising | (alarming[1:] != alarming[:-1])).any(axis=1)
+            number = (self.rows + scored.ends) // block.stride
+            checks[scored.ends] = (number % LEAST_ONSET == 0) & self.spec.has_directions
+        if block.beyond:
+            beyond = block.beyond.active
+            switched = beyond != np.vstack([was_beyond, beyond[:-1]])
+            changes |= (block.beyond.worse | switched).any(axis=1)
+        changes[0] |= not (was_alarming.any() or was_beyond.any()) and bool(self.faults.standing)
 
-        modes = [""] * (len(scored.ends) if scored else 0)
-        for start, stop in stretches(active):
-            if not active[start]:
-                if MACHINE in self.episodes.open:
-                    self.episodes.end(MACHINE, int(rows.times[start]))
-                continue
-            # The first row goes alone, so that the raised episode holds nothing from later ones.
-            raising = MACHINE not in self.episodes.open
-            if raising:
-                self.naming.begin(start)
-                self.announced = []
-            for begin, end in ((start, start + raising), (start + raising, stop)):
-                if begin < end:
-                    crossed = crossings[(crossings[:, 0] >= begin) & (crossings[:, 0] < end)]
-                    limits = [self._crossing(rows.values[row, j], j) for row, j in crossed]
-                    self._follow(rows, begin, end, limits, scorer, scored, modes)
-        self.naming.age += len(active)
-        return Alarmed(active, modes)
+        modes, done = [""] * (len(scored.ends) if scored else 0), 0
+        for row in np.flatnonzero(changes | checks).tolist():
+            # A deviation can turn from the harmless direction without its score rising.
+            if changes[row] or any(f.severity == "advisory" for f in self.faults.standing):
+                self.faults.follow(block, done, row, modes)
+                now = self._moment(block, row, alarming[latest[row]], beyond[row])
+                self.faults.decide(block, now, modes)
+                done = row + 1
+        self.faults.follow(block, done, count, modes)
+        return Alarmed(np.any(alarming, axis=1)[latest] | np.any(beyond, axis=1), modes)
+
+    def _moment(self, block: Block, row: int, alarming: Flags, beyond: Flags) -> Moment:
+        worse = np.flatnonzero(block.beyond.worse[row]).tolist() if block.beyond else []
+        now = Moment(row, self.rows + row, alarming, beyond, worse, np.zeros(len(alarming)))
+        windows, scoring = block.windows(row, row + 1), block.scoring
+        if not scoring or windows.start == windows.stop:
+            return now
+        window, lasts = windows.start, _lasting(block, scoring)
+        held, took, over_for, before = (part[window].tolist() for part in scoring.heights)
+        heights = {column: height(steps) for column, steps in enumerate(held) if steps}
+        rises = [
+            Rise(
+                now.overall,
+                column,
+                heights[column],
+                took[column] * block.stride,
+                sudden=took[column] <= scoring.on + JUMP,
+                first=not before[column],
+                lasting=over_for[column] >= lasts,
+            )
+            for column in heights
+            if held[column] > before[column]
+        ]
+        lasting = [column for column in heights if over_for[column] == lasts]
+        return now._replace(
+            window=window,
+            scores=scoring.scores[window],
+            heights=heights,
+            rises=rises,
+            lasting=lasting,
+        )
 
     def pause(self) -> None:
         """The machine has stopped. What was about to raise an alarm starts over."""
-        self.by_score.bad_for[:] = self.by_limit.bad_for[:] = 0
+        self.by_score.pause()
+        self.by_limit.pause()
 
     def rows_to_raise(self, model: Model | None) -> int:
         """The fewest further rows after which an alarm can rise; a limit's delay at most."""
-        rows = self.by_limit.rows_to_raise(self._steps(self.settings.on_delay, 1, LIMIT_ON_ROWS))
-        if not model:
-            return rows
-        on = self._steps(self.settings.on_delay, model.shape.stride, model.delays.on)
-        return min(rows, self.by_score.rows_to_raise(on))
+        rows = self.by_limit.rows_to_raise()
+        return min(rows, self.by_score.rows_to_raise(model)) if model else rows
 
-    def _steps(self, seconds: float | None, stride: int, default: int) -> int:
-        return default if seconds is None else 1 + round(seconds / self.period / stride)
+    def snapshot(self) -> Snapshot:
+        faults = {"faults": self.faults.standing, "largest": self.faults.largest}
+        return super().snapshot() | faults | {"layout": self._layout()}
 
-    def _delays(
-        self, stride: int, on: int, off: int, stopping: Flags | None
-    ) -> tuple[int | Counts, int]:
-        """In steps of `stride` rows: the user's delays, or else these."""
-        on = self._steps(self.settings.on_delay, stride, on)
-        off = self._steps(self.settings.off_delay, stride, off)
-        if stopping is None:
-            return on, off
-        running_down = max(on, self._steps(self.spec.run_down_seconds, stride, on))
-        return np.where(stopping[:, None], running_down, on), off
+    def restore(self, saved: Snapshot) -> None:
+        if saved.get("layout") == self._layout():
+            with suppress(msgspec.ValidationError):  # as from another version
+                self.faults.standing = msgspec.convert(saved["faults"], list[Fault])
+                self.faults.largest = saved["largest"]
+                super().restore(saved)
 
-    def _limits(self, values: Floats, stopping: Flags | None) -> Flags | None:
-        if not self.spec.has_limits:
-            return None
-        bad = (values > self.spec.high) | (values < self.spec.low)
-        if self.by_limit.idle and not bad.any():
-            return None
-        good = (values <= self._clear_below) & (values >= self._clear_above)
-        return self.by_limit.step(
-            bad, good, *self._delays(1, LIMIT_ON_ROWS, LIMIT_OFF_ROWS, stopping)
-        )
+    def _layout(self) -> str:
+        """Changes whenever the saved columns and limits would mean something else."""
+        limits = [bounds.tolist() for bounds in self.spec.limits.values()]
+        return stable_id(self.spec.signals, limits)
 
-    def _scores(
-        self, scorer: WindowScorer, scored: ScoredWindows, stopping: Flags | None
-    ) -> Flags | None:
-        model = scorer.model
-        bad = scored.score > model.limit
-        if self.by_score.idle and not bad.any():
-            return None
-        on, off, hysteresis = model.delays
-        good = scored.score <= hysteresis * model.limit
-        blamed = fill_forward(scored.blame.argmax(axis=1), bad, self.blamed)
-        self.blamed = int(blamed[-1])
-        if scored.left_out is not None:
-            # Losing the sensor that showed the fault is no recovery.
-            good &= ~scored.left_out[np.arange(len(good)), blamed]
-        stopping = None if stopping is None else stopping[scored.ends]
-        delays = self._delays(model.shape.stride, on, off, stopping)
-        return self.by_score.step(bad[:, None], good[:, None], *delays)[:, 0]
-
-    def _crossing(self, value: float, column: int) -> Evidence:
-        high, low = self.spec.high[column], self.spec.low[column]
-        if value > high:
-            return self.spec.evidence(column, "high", float(value), float(high))
-        return self.spec.evidence(column, "low", float(value), float(low))
-
-    def _follow(
-        self,
-        rows: Rows,
-        begin: int,
-        end: int,
-        crossings: list[Evidence],
-        scorer: WindowScorer | None,
-        scored: ScoredWindows | None,
-        modes: list[str],
-    ) -> None:
-        """Raise or revise the episode with what some rows in alarm show, and fill in `modes`."""
-        episode = self.episodes.open.get(MACHINE)
-        earlier = episode.evidence if episode else ()
-        limits = [e for e in earlier if e.aspect in ("high", "low")] + crossings
-        others = tuple(e for e in earlier if e.aspect not in ("high", "low"))
-        facts: dict[str, Any] = {"mode": episode.mode if episode else UNKNOWN}
-        if scorer and scored:
-            first, last = np.searchsorted(scored.ends, [begin, end]).tolist()
-            modes[first:last] = self.naming.name(scorer, scored, first, last)
-            facts["mode"] = self.naming.leader
-            facts["candidates"] = tuple(self.naming.candidates.get(self.naming.leader, ()))
-            scores = np.nan_to_num(scored.score[first:last], nan=-1.0)
-            highest = episode.peak_score if episode and episode.peak_score is not None else -1.0
-            if first < last and scores.max() > highest:
-                peak = first + int(scores.argmax())
-                facts |= {"peak_score": float(scored.score[peak]), "limit": scorer.model.limit}
-                if scored.score[peak] > scorer.model.limit:
-                    others = scorer.explain(scored, peak, np.ones(len(self.spec.signals), bool))
-        by_signal: dict[str, Evidence] = {}
-        for evidence in (*limits, *others):
-            by_signal.setdefault(evidence.signal, evidence)
-        facts["evidence"] = tuple(by_signal.values())
-        if episode and all(getattr(episode, name) == fact for name, fact in facts.items()):
+    def adopt_episodes(self) -> None:
+        """Make each open episode stand until it is seen to be over, whatever state was restored."""
+        episodes = {
+            key: episode
+            for key, episode in self.episodes.open.items()
+            if (episode.kind, episode.subject) == ("machine", MACHINE)
+        }
+        latched = self.by_score.latch.active.any() or self.by_limit.latch.active.any()
+        if latched == bool(episodes) and episodes.keys() == {
+            fault.key for fault in self.faults.standing
+        }:
             return
+        self.by_score, self.by_limit = ScoreLatches(self.spec), LimitLatches(self.spec)
+        self.faults.standing, self.faults.largest = [], 0
+        for key, episode in episodes.items():
+            self.faults.standing.append(self._adopted(key, episode))
 
-        named = None if facts["mode"] == UNKNOWN else facts["mode"]
-        taught = scorer.model.modes.taught_at(named) if scorer and named else None
-        facts["message"] = sentence(self.episodes.asset, facts["evidence"], named, taught)
-        change: ChangeType = "updated"
-        if named and named not in self.announced:
-            self.announced.append(named)
-            change = "named"
-        time = int(rows.times[end - 1])
-        if episode:
-            self.episodes.revise(MACHINE, change, time, **facts)
-        else:
-            self.episodes.start("machine", MACHINE, time, model=scorer and scorer.model.id, **facts)
+    def _adopted(self, key: str, episode: Episode) -> Fault:
+        signals, limits = self.spec.signals, self.by_limit.limits
+        naming = Naming(leader=episode.mode or UNKNOWN)
+        naming.candidates[naming.leader] = list(episode.candidates)
+        fault = Fault(key, Group(self.rows), episode.severity, told_at=self.rows, naming=naming)
+        fault.names_told = [naming.leader]
+        fault.by_model = tuple(e for e in episode.evidence if not e.is_limit)
+        if episode.peak_score and episode.limit:
+            fault.peak = max(1.0, episode.peak_score / episode.limit)
+        taken = {c for other in self.faults.standing for c in other.group.members}
+        for evidence in (e for e in episode.evidence if e.is_limit or e in episode.chief_evidence):
+            column = signals.index(evidence.signal) if evidence.signal in signals else None
+            if column is None or column in taken:
+                continue
+            fault.group.add(Rise(self.rows, column, 0.0, 0, False, True))
+            if (limit := (column, evidence.aspect)) in limits:
+                fault.by_limit[limits.index(limit)] = evidence
+        self.by_limit.latch.hold(np.isin(np.arange(len(limits)), list(fault.by_limit)))
+        if episode.peak_score is not None:
+            # With none of its signals left, it stands until all the others are seen to be healthy.
+            blamed = np.isin(np.arange(len(signals)), list(fault.group.members))
+            self.by_score.latch.hold(blamed | ~blamed.any())
+        elif not fault.by_limit:
+            fault.end_reason = "removed"
+        fault.note_told()
+        return fault
+
+
+def _lasting(block: Block, scoring: Scoring) -> int:
+    """In windows."""
+    return scoring.on + block.onset // block.stride

@@ -1,24 +1,20 @@
 """Settles on a fault name for an episode, from the names that its windows got."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from cmkit.contracts.episode import UNKNOWN, Candidate
-from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.detect.scorer import ScoredWindows, WindowScorer
 
 
-class Naming(Checkpointable):
-    checkpointed = ("age", "votes", "candidates", "leader")
-
-    def __init__(self) -> None:
-        self.age = 0
-        """Rows from the start of the alarm to the start of the current block."""
-        self.votes: dict[str, int] = {}
-        self.candidates: dict[str, list[Candidate]] = {}
-        self.leader = UNKNOWN
-
-    def begin(self, row: int) -> None:
-        self.age, self.votes, self.candidates, self.leader = -row, {}, {}, UNKNOWN
+@dataclass
+class Naming:
+    age: int = 0
+    """Rows from the start of the alarm to the start of the current block."""
+    votes: dict[str, int] = field(default_factory=dict)
+    candidates: dict[str, list[Candidate]] = field(default_factory=dict)
+    leader: str = UNKNOWN
 
     def name(self, scorer: WindowScorer, scored: ScoredWindows, first: int, last: int) -> list[str]:
         """Name the windows from `first` up to `last`, and count their votes."""

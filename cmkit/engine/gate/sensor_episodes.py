@@ -1,6 +1,7 @@
 """Turns bad values into sensor episodes: one for a dropout, however many signals it takes."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -109,7 +110,7 @@ class SensorEpisodes(Checkpointable):
             if episode.kind == "sensor" and subject in self.spec.signals and (recent or own):
                 self._revise(episode, [*episode.evidence, *evidence], time)
                 return
-        facts = {"evidence": tuple(evidence), "message": self._message(evidence)}
+        facts: dict[str, Any] = {"evidence": tuple(evidence), "message": self._message(evidence)}
         self.episodes.start("sensor", evidence[0].signal, time, **facts)
 
     def _clear(self, columns: Counts, time: int) -> None:
