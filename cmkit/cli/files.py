@@ -13,6 +13,7 @@ from cmkit.cli.common import FILE, note, print_table, printable, progress_bar
 from cmkit.errors import CmkitError, blamed_on
 
 if TYPE_CHECKING:
+    from cmkit.engine.proposal import Proposal
     from cmkit.files import ReadOptions, Table
 
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -77,12 +78,23 @@ def _open(file: Path, reading: "ReadOptions") -> "Table":
         return open_table(file, reading, progress)
 
 
+def _propose(table: "Table") -> "Proposal":
+    from cmkit.batch.replay import training_set_from
+    from cmkit.engine.proposal import Proposal, propose
+    from cmkit.settings.asset import Settings
+
+    try:
+        return propose(training_set_from([("", table)], Settings()))
+    except CmkitError:  # a file that cannot be learned can still be inspected
+        return Proposal({})
+
+
 @click.command()
 @click.argument("file", type=FILE)
 @click.option("--table", "as_table", is_flag=True, help="Print the data as clean wide CSV.")
 @reading_options
 def inspect(file: Path, as_table: bool, reading: "ReadOptions") -> None:
-    """Say how a data file is read, and how good its signals are.
+    """Say how a data file is read, how good its signals are, and how to watch them.
 
     FILE is delimited text, Parquet, Excel, WAV, TDMS, MATLAB, NumPy, UFF or LabVIEW data, gzipped
     or not. Every other command reads it in the same way, and takes the same flags.
@@ -110,14 +122,14 @@ def _print_report(file: Path, table: "Table") -> None:
     from cmkit.files.inspection import inspect_table
     from cmkit.times import iso, spell_duration, to_datetime
 
-    found = inspect_table(table)
+    found, proposal = inspect_table(table), _propose(table)
     start, end = (iso(to_datetime(time)) for time in (found.start, found.end))
     rows = f"{table.count_rows()} rows from {start} to {end} ({spell_duration(found.span)})"
     for line in (f"{file}: {rows}", *(f"  {text}" for text in table.notes), ""):
         click.echo(printable(line))
     header = ["signal", "unit", "values", "every", "gaps", "bad", "longest flat", "least", "most"]
     print_table(
-        [*header, "fit to learn from"],
+        [*header, "kind", "fit to learn from"],
         (
             (
                 one.name,
@@ -129,11 +141,20 @@ def _print_report(file: Path, table: "Table") -> None:
                 spell_duration(one.longest_flat),
                 None if one.name in table.states else f"{one.low:g}",
                 None if one.name in table.states else f"{one.high:g}",
+                proposal.kinds.get(one.name),
                 one.verdict(found.span),
             )
             for one in found.signals
         ),
     )
+    if proposal.running or proposal.context:
+        click.echo()
+    if proposal.running:
+        how = "it is recognised without a setting" if proposal.recognised else "set it as `running`"
+        click.echo(printable(f"Proposed run gate: {proposal.running} ({how})"))
+    if proposal.context:
+        names = ", ".join(proposal.context)
+        click.echo(printable(f"Proposed context: {names} (it explains the rest, and never alarms)"))
     if bad := [name for name in table.signals if name in table.bad]:
         click.echo()
         texts = ((name, *counted) for name in bad for counted in list(table.bad[name].items())[:8])
@@ -155,8 +176,8 @@ def _pace(period: float) -> str:
 @reading_options
 def init(file: Path, output: Path, force: bool, reading: "ReadOptions") -> None:
     """Write a commented config that watches a data file's signals."""
+    from cmkit.cli.starter import starter_config
     from cmkit.files.inspection import inspect_table
-    from cmkit.files.starter import starter_config
 
     if output.exists() and (not force or output.samefile(file)):
         raise CmkitError(f"{output} exists; name another file with -o, or replace it with --force")
@@ -166,7 +187,8 @@ def init(file: Path, output: Path, force: bool, reading: "ReadOptions") -> None:
     path, folder = file.resolve(), output.resolve().parent
     path = path.relative_to(folder) if path.is_relative_to(folder) else path
     with blamed_on(file):
-        output.write_text(starter_config(path, reading, inspect_table(table)), encoding="utf-8")
+        config = starter_config(path, reading, inspect_table(table), _propose(table))
+        output.write_text(config, encoding="utf-8")
     click.echo(
         printable(f"Wrote {output}. Look it over, then: cmkit run {shlex.quote(str(output))}")
     )

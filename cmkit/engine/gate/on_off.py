@@ -84,13 +84,13 @@ def stops_machine(
             return False  # something else works then, such as a standby pump
         steps = np.diff(values, prepend=np.nan)
         rising, falling = (steps[part & ~np.isnan(steps)] for part in (on, off))
-        reacting += _differ(while_on, while_off) or _differ(rising, falling)
+        reacting += differ(while_on, while_off) or differ(rising, falling)
     # Another drive that mostly runs meanwhile shows that only a part of the machine is off.
     busy = [s for s in switches if s.goes_off and np.mean(s.on[off]) > 0.5]
     return 2 * reacting >= len({*others, switch.column}) and not busy
 
 
-def _differ(first: Floats, second: Floats) -> bool:
+def differ(first: Floats, second: Floats) -> bool:
     """Whether the middle halves of two samples do not overlap."""
     if not len(first) or not len(second):
         return False

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from cmkit.engine.proposal import Proposal
 from cmkit.errors import TooLittleDataError
 from cmkit.files.inspection import Inspection
 from cmkit.files.options import ReadOptions
@@ -25,7 +26,9 @@ source = "history"
 period = {period}  # the time between samples
 learn = {learn}  # the first third of the file; the machine must be healthy in that time
 # Leave out the times when the machine stands still:
-# running = {{ signal = {first}, above = 0.0, settle = "5min" }}
+{running}
+# Load and weather explain the other signals. What is named here never alarms:
+# context = {context}
 
 # name = "column", or with plain limits: name = {{ tag = "column", high = 90.0 }}
 [assets.{asset}.signals]
@@ -36,7 +39,7 @@ type = "log"
 """
 
 
-def starter_config(path: Path, options: ReadOptions, found: Inspection) -> str:
+def starter_config(path: Path, options: ReadOptions, found: Inspection, proposal: Proposal) -> str:
     """`path` is the data file as seen from the config's folder."""
     usable = [one for one in found.signals if not one.problem]
     if not usable:
@@ -45,11 +48,19 @@ def starter_config(path: Path, options: ReadOptions, found: Inspection) -> str:
     fastest = min(usable, key=lambda one: one.period or 0)
     period = fastest.period or 0
     signals = [
-        f"{_key(one.name)} = {_toml(one.name)}"
-        if not one.problem
-        else f"# {_key(one.name)} = {_toml(one.name)}  # {one.problem}"
+        f"# {_signal(one.name, proposal)}  # {one.problem}"
+        if one.problem
+        else _signal(one.name, proposal)
         for one in found.signals
     ]
+    names = [one.name for one in usable]
+    gate = proposal.running if proposal.running and proposal.running.signal in names else None
+    running = f'# running = {{ signal = {_toml(names[0])}, above = 0.0, settle = "5min" }}'
+    learn = fastest.moments * period / 3
+    if gate:
+        running = f"running = {{ signal = {_toml(gate.signal)}, above = {gate.above!r} }}"
+        running = running if proposal.recognised else f"# {running}"
+        learn *= proposal.running_share if proposal.recognised else 1
     given = options.model_dump(mode="json", exclude_defaults=True)
     spelled = spell_duration(period)
     return _TEMPLATE.format(
@@ -57,10 +68,17 @@ def starter_config(path: Path, options: ReadOptions, found: Inspection) -> str:
         reading="".join(f"{name} = {_toml(value)}\n" for name, value in given.items()),
         asset=re.sub(r"[^a-z0-9_]+", "-", path.name.split(".")[0].lower()).strip("-") or "machine",
         period=_toml(spelled if abs(parse_duration(spelled) / period - 1) < 1e-9 else period),
-        learn=_toml(spell_duration(fastest.moments * period / 3)),
-        first=_toml(usable[0].name),
+        learn=_toml(spell_duration(learn)),
+        running=running,
+        context=_toml([name for name in proposal.context if name in names]),
         signals="\n".join(signals),
     )
+
+
+def _signal(name: str, proposal: Proposal) -> str:
+    kind = proposal.kinds.get(name, "level")
+    value = _toml(name) if kind == "level" else f'{{ tag = {_toml(name)}, kind = "{kind}" }}'
+    return f"{_key(name)} = {value}"
 
 
 def _toml(value: object) -> str:
