@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmkit.contracts.source import Floats
+from cmkit.contracts.states import is_state_code
 from cmkit.engine.derive.angles import learn_angle
 from cmkit.engine.derive.codes import learn_codes, learn_readings, zeros_are_stop
 from cmkit.engine.derive.counters import learn_counter
@@ -24,6 +25,9 @@ from cmkit.settings.asset import Learning, Running, Signal
 
 if TYPE_CHECKING:
     from cmkit.engine.learn.training import TrainingSet
+
+_LEAST_VALUES = 30
+"""A signal with fewer shows too little of itself, and is recognised when it is learned."""
 
 
 def recognises(learning: Learning, period: float) -> bool:
@@ -61,6 +65,13 @@ def recognise(raw: TrainingSet) -> tuple[TrainingSet, Traits]:
 
     pieces = iter(sample)
     cleaned = replace(raw, runs=[next(pieces) if len(run) else run for run in raw.runs])
+    if traits.running:  # their rates are those of the running machine
+        parts = [
+            cleaned.runs[i][start:stop] for i, start, stop in _running_parts(cleaned, traits, True)
+        ]
+        for name in traits.counters:
+            column = [part[:, raw.signals.index(name)] for part in parts]
+            traits.counters[name] = learn_counter(column, declared=True) or traits.counters[name]
     faults = {name: derived(replace(raw, runs=r), traits).runs for name, r in raw.faults.items()}
     prepared = replace(derived(cleaned, traits, healthy=True), faults=faults)
     if raw.extremes:
@@ -145,7 +156,7 @@ def _kinds(
     for j in columns:
         name, kind = raw.signals[j], _described(raw, j).kind
         good = rows[~np.isnan(rows[:, j]), j]
-        if len(good) < 2:
+        if len(good) < (2 if kind or is_state_code(good).any() else _LEAST_VALUES):
             continue
         if kind in (None, "state") and (
             state := learn_state(

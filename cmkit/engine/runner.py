@@ -6,12 +6,10 @@ from collections.abc import Iterable
 from cmkit.contracts.episode import AssetState
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.alarms.episodes import Episodes
-from cmkit.engine.alarms.machine import Alarm
+from cmkit.engine.alarms.machine import Alarm, Alarmed
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
-from cmkit.engine.derive.new_states import NewStates
 from cmkit.engine.detect.stage import Detection
-from cmkit.engine.gate.cycles import CycleWatch
 from cmkit.engine.gate.pace import PaceCheck
 from cmkit.engine.gate.sensors import Sensors
 from cmkit.engine.learn.learner import Learner
@@ -19,6 +17,7 @@ from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.engine.preprocess import Preprocessor, Segment
 from cmkit.engine.results import Update, Verdicts
+from cmkit.engine.rules import Rules
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.state import StateTracker
 
@@ -32,7 +31,7 @@ class Runner(Checkpointable):
 
     checkpointed = (
         *("episodes", "preprocessor", "sensors", "learner", "detection", "alarm", "states"),
-        *("pace", "new_states", "cycles"),
+        *("pace", "rules"),
     )
 
     def __init__(self, spec: AssetSpec, model: Model | None = None, *, asks: bool = True) -> None:
@@ -42,8 +41,7 @@ class Runner(Checkpointable):
         self.preprocessor = Preprocessor(spec)
         self.sensors = Sensors(spec, self.episodes)
         self.pace = PaceCheck(spec, self.episodes)
-        self.new_states = NewStates(spec, self.episodes)
-        self.cycles = CycleWatch(spec, self.episodes)
+        self.rules = Rules(spec, self.episodes)
         self.learner = Learner(spec, asks)
         self.detection = Detection(spec)
         self.alarm = Alarm(spec, self.episodes)
@@ -81,8 +79,7 @@ class Runner(Checkpointable):
             self.detection.end_run()
         self.learner.step(segment)
         self.pace.step(segment)
-        self.new_states.step(segment.rows)
-        self.cycles.step(segment.rows)
+        broken_rule = self.rules.step(segment.rows)
         if not segment.running:
             self.sensors.check_stopped(segment)
             self.alarm.pause()
@@ -91,6 +88,8 @@ class Runner(Checkpointable):
         checked = self.sensors.check(segment)
         scored = self.detection.step(checked)
         alarmed = self.alarm.step(segment.rows, segment.stopping, self.detection.scorer, scored)
+        if broken_rule is not None:
+            alarmed = Alarmed.also(broken_rule, alarmed, scored)
         self.states.running(segment, self.model, scored, alarmed)
         if self.model and scored:
             update.parts.append(Verdicts.of(segment.rows, scored, alarmed, self.model.limit))
@@ -106,8 +105,7 @@ class Runner(Checkpointable):
         self.model = model = self.detection.follow(self.spec.accept(model))
         self.preprocessor.follow(model)
         self.sensors.follow(model)
-        self.new_states.follow(model)
-        self.cycles.follow(model)
+        self.rules.follow(model)
         self.learner.follow(model)
 
     def postpone(self) -> None:

@@ -63,8 +63,7 @@ class AssetSpec:
         self.learn_seconds = learn_seconds(settings, period)
         self.running = running = settings.running
         """The run gate: the one that was set, or else one that the model recognised."""
-        self.traits = Traits()
-        self.run_down_seconds = max(running.settle if running else 0.0, _LEAST_RUN_DOWN)
+        self.traits, self._trained = Traits(), False
         gate = [running.signal] if running else []
         each = [settings.signals.get(name) or Signal() for name in signals]
         self.units = dict(units or {})
@@ -88,6 +87,14 @@ class AssetSpec:
     def gate_column(self) -> int | None:
         return self.signals.index(self.running.signal) if self.running else None
 
+    @property
+    def run_down_seconds(self) -> float:
+        """For how long an alarm waits while the machine heads for a stop. With a model, that
+        need only cover the time until it has left its bands."""
+        stops = self.traits.stops
+        settle = self.running.settle if self.running else 0.0
+        return max(settle, _LEAST_RUN_DOWN if self._trained else stops.run_down)
+
     def accept(self, model: Model) -> Model:
         """-> the model at this asset's sensitivity. Refuses one that does not fit the asset."""
         if missing := [name for name in model.about.columns.watched if name not in self.signals]:
@@ -97,7 +104,7 @@ class AssetSpec:
                 f"the model learned a sample every {model.about.period:g} s, not {self.period:g} s"
             )
         self.units = model.about.units | self.units
-        self.traits = model.about.traits
+        self.traits, self._trained = model.about.traits, True
         self.running = self.settings.running or self.traits.running
         return model.with_sensitivity(self.settings.sensitivity)
 

@@ -124,6 +124,12 @@ class Traits(Record):
             *(name for name, state in self.states.items() if not state.is_switch),
         }
 
+    @property
+    def switches(self) -> set[str]:
+        """Signals that were only ever on or off. A word in one of them is a new state."""
+        fixed = (name for name, seen in self.readings.items() if seen.low == seen.high in (0, 1))
+        return {*fixed, *(name for name, state in self.states.items() if state.is_switch)}
+
     def with_signals_of(self, other: Self) -> Self:
         fields = ("readings", "counters", "angles", "states")
         return self.model_copy(update={f: getattr(self, f) | getattr(other, f) for f in fields})
@@ -131,7 +137,8 @@ class Traits(Record):
     def accepting(self, evidence: Evidence) -> Self:
         """-> traits by which the new state or the rhythm that `evidence` tells of is normal."""
         actual, cycles = evidence.actual or 0.0, self.cycles
-        if evidence.aspect == "state" and (state := self.states.get(evidence.signal)):
+        if evidence.aspect == "state":
+            state = self.states.get(evidence.signal) or State(values=(0, 1), words=False)
             known = state.model_copy(
                 update={"values": tuple(dict.fromkeys((*state.values, actual)))}
             )

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from cmkit.config import load_config
-from support.common import cmkit
+from support import pump as commands
 from support.shapes import ROWS, START, noise, pump, rhythm
 
 
 def run(command, data, folder, *more):
     file = folder / "pump.csv"
     data.set_axis(pd.date_range(START, periods=len(data), freq="1min")).to_csv(file)
-    return cmkit(command, file, *more).stdout
+    return commands.run(command, file, *more)
 
 
 def test_init_writes_the_kinds_and_a_recognised_gate_but_only_offers_the_context(tmp_path):

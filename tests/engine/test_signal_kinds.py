@@ -40,7 +40,7 @@ def test_a_counter_is_judged_by_its_rate(shape):
 
 def test_run_hours_a_new_meter_and_missed_readings_raise_no_machine_fault():
     data = pump()
-    data = data.assign(hours=7000 + ROW // 60, seconds=1e9 + 60.0 * ROW)
+    data = data.assign(hours=7000 + ROW // 60, seconds=1e9 + 60.0 * ROW, starts=412 + ROW // 700)
     data["energy"] = data["current"].cumsum() + 1e6 * late
     data.loc[1300:1303, "energy"] = np.nan
     assert log(scan(data)) == []
@@ -136,6 +136,18 @@ def test_states_seen_only_in_stops_are_known_and_a_trip_is_reported_while_stoppe
         only(scan(data, **settings), "machine", "state", LATE, LATE)
 
 
+def test_a_trip_is_told_by_name_when_learning_saw_only_running():
+    result = scan(pump().assign(state=np.where(late, state_code("Tripped"), 1)))
+    assert only(result, "machine", "state", LATE, LATE).startswith("state is Tripped")
+    assert result.scores["alarm"].to_numpy()[-(ROWS - LATE) - 1 :].tolist() == [0] + [1] * 600
+
+
+def test_a_coarse_counter_of_a_machine_that_mostly_stands_has_its_running_rate():
+    on = rhythm(ROWS, 40, 80)
+    data = pump().drop(columns="bearing").mul(on, axis=0)
+    assert log(scan(data.assign(parts=data["current"].cumsum() // 100))) == []
+
+
 def test_batch_names_are_no_states():
     batch = [state_code(f"Lot {row // 60}") for row in ROW]
     assert log(scan(pump().assign(batch=batch))) == []
@@ -157,8 +169,9 @@ def test_an_error_code_is_never_learned_and_never_a_machine_fault(code):
 def test_a_code_crosses_no_plain_limit_even_while_learning():
     data = pump()
     data.loc[400:430, "bearing"] = data.loc[1200:1230, "bearing"] = 65535
-    kinds = [entry[0] for entry in log(scan(data, signals={"bearing": {"high": 90}}))]
-    assert kinds == ["sensor", "sensor"]
+    data.loc[50:80, "current"] = state_code("Calibrating")
+    limits = {"bearing": {"high": 90}, "current": {"low": 5}}
+    assert [entry[0] for entry in log(scan(data, signals=limits))] == ["sensor"] * 3
 
 
 def test_a_coarse_signal_that_jumps_is_a_fault_and_status_text_is_a_bad_value():

@@ -56,6 +56,7 @@ def log(result, step="1min"):
 
 def only(result, kind, signal, first, last, step="1min"):
     """-> the sentence of the one episode, which must be as described."""
+    assert len(result.episodes) == 1, [(e.started_at, e.message) for e in result.episodes]
     ((found_kind, found_signal, row),) = log(result, step)
     assert (found_kind, found_signal) == (kind, signal) and first <= row <= last
     return result.episodes[0].message.split(": ", 1)[1]

@@ -61,7 +61,7 @@ class ScoreLatches(Checkpointable):
         if scored.left_out is not None:  # losing the sensor that showed a fault is no recovery
             good &= ~scored.left_out
         scores = np.nan_to_num(scores)
-        stopping = None if stopping is None else stopping[scored.ends]
+        stopping = None if stopping is None else stopping[scored.ends, None]
         on, off = _delays(self.spec, stride, model.delays.on, model.delays.off, stopping)
         abnormal_for = streak(abnormal, self.abnormal_for)
         self.abnormal_for = abnormal_for[-1].copy()
@@ -129,7 +129,9 @@ class LimitLatches(Checkpointable):
         bad, was_active = excess > 0, self.latch.active
         if self.latch.idle and not bad.any():
             return None
-        delays = _delays(self.spec, 1, LIMIT_ON_ROWS, LIMIT_OFF_ROWS, stopping)
+        # A run-down explains no value that is too high.
+        waiting = None if stopping is None else stopping[:, None] & (self._signs < 0)
+        delays = _delays(self.spec, 1, LIMIT_ON_ROWS, LIMIT_OFF_ROWS, waiting)
         active = self.latch.step(bad, excess <= -self._deadband, *delays)
         worst = running_max(np.where(bad, excess, 0.0), ~(bad | active), self.worst)
         with np.errstate(divide="ignore"):
@@ -166,4 +168,4 @@ def _delays(
     if stopping is None:
         return on, off
     running_down = max(on, _steps(spec, spec.run_down_seconds, stride, on))
-    return np.where(stopping[:, None], running_down, on), off
+    return np.where(stopping, running_down, on), off

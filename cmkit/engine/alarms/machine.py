@@ -28,6 +28,15 @@ class Alarmed(NamedTuple):
     modes: list[str]
     """For its windows; "" outside an alarm."""
 
+    @staticmethod
+    def also(active: Flags, alarmed: "Alarmed | None", scored: ScoredWindows | None) -> "Alarmed":
+        """Adds the rows (n,) in which an episode from elsewhere is open."""
+        modes = [UNKNOWN * on for on in active[scored.ends].tolist()] if scored else []
+        if not alarmed:
+            return Alarmed(active, modes)
+        modes = [own or other for own, other in zip(alarmed.modes, modes, strict=True)]
+        return Alarmed(alarmed.active | active, modes)
+
 
 class Alarm(Checkpointable):
     checkpointed = ("by_score", "by_limit", "rows")

@@ -153,20 +153,22 @@ class ErrorCodes(Checkpointable):
         self._far = np.full(width, np.inf)
         """How far beyond `_least` and `_most` any value that stands still is a code."""
         self._step = np.full(width, np.nan)
-        """The least jump to a well-known code. NaN stands for half of the code."""
+        """The least jump to a code. NaN stands for half of the code."""
         self._zero, self._numeric = np.zeros((2, width), np.bool_)
+        self._unlearned = ~np.isin(self.signals, list(traits.readings))
+        worded = traits.switches | traits.states.keys()
         for j, name in enumerate(self.signals):
             if not (seen := traits.readings.get(name)):
                 continue
             is_gate = bool(running and name == running.signal)
             self._zero[j] = seen.zero_is_code and not self._trusted[j] and not is_gate
             span = seen.high - seen.low
-            self._numeric[j] = name not in traits.states and span > 0
+            self._numeric[j] = name not in worded
             if counter := traits.counters.get(name):
                 self._step[j] = JUMP_STEPS * counter.largest_step
                 continue
-            self._least[j], self._most[j], self._step[j] = seen.low - span, seen.high + span, 0
-            if self._numeric[j] and not is_gate:
+            self._least[j], self._most[j], self._step[j] = seen.low - span, seen.high + span, span
+            if self._numeric[j] and span and not is_gate:
                 self._far[j] = 0 if seen.noisy else _absurd(seen.low, seen.high)
         self._looks_for_zeros = zeros_are_dropout or self._zero.any()
 
@@ -186,14 +188,18 @@ class ErrorCodes(Checkpointable):
 
         away = np.maximum(self._least - values, values - self._most)
         listed = is_listed(values) & (away > 0)
-        ordinary = fill_forward(cleaned, ~listed & ~np.isnan(cleaned), self.last_ordinary)
+        words = is_state_code(values)
+        ordinary = fill_forward(cleaned, ~(listed | words | np.isnan(cleaned)), self.last_ordinary)
         least_jump = np.where(np.isnan(self._step), np.abs(values) / 2, self._step)
         codes = listed & ~(np.abs(values - ordinary) < least_jump)
 
         earlier = np.concatenate([previous[None], values[:-1]])
-        same, was_away = values == earlier, (earlier < self._least) | (earlier > self._most)
-        jumped = fill_forward(~was_away, ~same & (away > 0), self.jumped)
+        same, crept = values == earlier, np.abs(values - earlier) <= self._step
+        was_away = (earlier < self._least) | (earlier > self._most)
+        jumped = fill_forward(~was_away & ~crept, ~same & (away > 0), self.jumped)
         codes |= same & jumped & (away > self._far) & (values != 0)
         self.last_ordinary, self.jumped = ordinary[-1].copy(), jumped[-1].copy()
-        codes = codes & ~self._trusted | is_state_code(values) & self._numeric
+        # A word among measurements is a status, such as "Calibrating".
+        numeric = self._numeric | self._unlearned & (np.abs(ordinary) > 0) & (ordinary != 1)
+        codes = codes & ~self._trusted | words & numeric
         return np.where(codes, np.nan, cleaned) if codes.any() else cleaned

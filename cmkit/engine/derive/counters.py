@@ -16,6 +16,8 @@ _MOST_BACK = 0.2
 """The share of its moves that may be wraps or resets."""
 _COUNTS_A_RATE = 16
 """A coarse counter is averaged over so many counts, so that one more or less matters little."""
+_TOTAL = 100
+"""A measurement this large would flicker, were it read in whole numbers."""
 _LONGEST_SPAN = 1024
 JUMP_STEPS = 10
 """A step of this many times the largest is a preset or a new meter, unless more follow."""
@@ -32,7 +34,7 @@ def learn_counter(runs: Sequence[Floats], *, declared: bool = False) -> Counter 
         moves = moves[moves != 0]
     sign = -1 if (moves < 0).sum() > (moves > 0).sum() else 1
     forth, back = sign * moves[sign * moves > 0], -sign * moves[sign * moves < 0]
-    if not declared and not _counts(forth, back):
+    if not declared and not _counts(forth, back) and not _ticks(runs, moves):
         return None
     largest = float(np.quantile(forth, 0.99)) if len(forth) else 1.0
     steps = sign * steps[(sign * steps >= 0) & (sign * steps <= JUMP_STEPS * largest)]
@@ -52,6 +54,11 @@ def _counts(forth: Floats, back: Floats) -> bool:
         return False
     # A wrap or a reset goes back by many steps at once. Noise and a tank that drains do not.
     return bool(np.median(back) > 3 * np.median(forth))
+
+
+def _ticks(runs: Sequence[Floats], moves: Floats) -> bool:
+    """Whether it is a large total that only went up by one now and then, as run hours do."""
+    return bool(len(moves) and (moves == 1).all() and np.nanmin(np.concatenate(runs)) >= _TOTAL)
 
 
 def _span(steps: Floats) -> int:

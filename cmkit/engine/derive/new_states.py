@@ -3,6 +3,7 @@
 import numpy as np
 
 from cmkit.contracts.episode import UNKNOWN
+from cmkit.contracts.states import is_state_code
 from cmkit.engine.alarms.episodes import Episodes
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
@@ -24,18 +25,19 @@ class NewStates(Checkpointable):
         self.last_seen: dict[str, int] = {}
         """The time at which each new state of each signal last showed."""
         self._known: dict[int, tuple[float, ...]] = {}
+        self._switches: set[str] = set()
         self._dropped: list[str] = []
         """Subjects whose episodes a new model has made pointless."""
         self._model = ""
 
     def follow(self, model: Model) -> None:
-        states, self._model = model.about.traits.states, model.id
-        self._known = {
-            j: state.values
-            for j, name in enumerate(self.spec.signals)
-            if (state := states.get(name)) and not state.free and not state.is_switch
-            if name not in model.about.learning.context
-        }
+        traits, self._model = model.about.traits, model.id
+        self._known, self._switches = {}, traits.switches
+        for j, name in enumerate(self.spec.signals):
+            state = traits.states.get(name)
+            judged = not state.free if state else name in self._switches
+            if judged and name not in model.about.learning.context:
+                self._known[j] = state.values if state else ()
         watched = {self.spec.signals[j] for j in self._known}
         self._dropped = [f"{name} state" for name in self.spec.signals if name not in watched]
 
@@ -44,14 +46,21 @@ class NewStates(Checkpointable):
             self.episodes.end(subject, int(rows.times[0]), "removed")
         self._dropped = []
         for column, known in self._known.items():
-            subject = f"{self.spec.signals[column]} state"
+            signal = self.spec.signals[column]
+            subject, is_switch = f"{signal} state", signal in self._switches
+            if (
+                is_switch
+                and subject not in self.episodes.open
+                and not (rows.values[:, column] < 0).any()
+            ):
+                continue
             read = ~np.isnan(rows.values[:, column])
             if rows.filled is not None:
                 read &= ~rows.filled
             times, values = rows.times[read], rows.values[read, column]
             for start, stop in stretches(values):
                 value, time = float(values[start]), int(times[start])
-                if value in known:
+                if value in known or (is_switch and not is_state_code(value)):
                     if subject in self.episodes.open:
                         self.episodes.end(subject, time)
                     continue

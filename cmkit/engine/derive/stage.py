@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from cmkit.contracts.source import Floats
+from cmkit.contracts.states import is_state_code
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.engine.derive.angles import Unwrapping
 from cmkit.engine.derive.counters import Rate
@@ -33,11 +34,15 @@ class Derivation(Checkpointable):
                 self._rates[j] = Rate(traits.counters[name])
         self._form = [self.angles.columns, [[j, r.counter.span] for j, r in self._rates.items()]]
         """A checkpoint of another form is that of another model."""
+        self._switches = np.isin(signals, list(traits.switches))
+        self._has_switches = bool(self._switches.any())
         self._replaces = bool(self._rates or self._numbered or self._zeroed)
 
     def step(self, values: Floats, starts_run: bool) -> Floats:
-        """values (n, q): running rows, NaN where bad -> (n, q), with NaN in the same places."""
+        """values (n, q): running rows, NaN where bad -> (n, q). A word in a switch is NaN too."""
         values = self.angles.step(values)
+        if self._has_switches and (words := is_state_code(values) & self._switches).any():
+            values = np.where(words, np.nan, values)
         if not self._replaces:
             return values
         derived = values.copy()

@@ -1,9 +1,12 @@
 """Watches the rhythm of an on/off signal: short cycling, a changed duty, and never stopping."""
 
+from typing import Any
+
 import numpy as np
 
-from cmkit.contracts.episode import Aspect
+from cmkit.contracts.episode import UNKNOWN, Aspect, Evidence
 from cmkit.engine.alarms.episodes import Episodes
+from cmkit.engine.alarms.explain import sentence
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.gate.on_off import CYCLES_JUDGED
@@ -90,9 +93,18 @@ class CycleWatch(Checkpointable):
         self, cycles: Cycles, time: int, aspect: Aspect, actual: float, expected: float
     ) -> None:
         self.normal_for = 0
-        if SUBJECT not in self.episodes.open:
-            column = self.spec.signals.index(cycles.signal)
-            evidence = self.spec.evidence(column, aspect, actual, expected)
-            self.episodes.start(
-                "machine", SUBJECT, time, evidence=(evidence,), mode="unknown", model=self._model
-            )
+        evidence = self.spec.evidence(
+            self.spec.signals.index(cycles.signal), aspect, actual, expected
+        )
+        if not (episode := self.episodes.open.get(SUBJECT)):
+            facts: dict[str, Any] = {"evidence": (evidence,), "mode": UNKNOWN, "model": self._model}
+            self.episodes.start("machine", SUBJECT, time, **facts)
+        elif _size(evidence) > 1.1 * _size(episode.evidence[0]):
+            message = sentence(self.episodes.asset, [evidence])
+            self.episodes.revise(SUBJECT, "updated", time, evidence=(evidence,), message=message)
+
+
+def _size(evidence: Evidence) -> float:
+    """The factor between what is and what is usual."""
+    ratio = (evidence.actual or 1.0) / (evidence.expected or 1.0)
+    return max(ratio, 1 / ratio)

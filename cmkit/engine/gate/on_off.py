@@ -62,9 +62,13 @@ def _switch(values: Floats, column: int) -> Switch | None:
     if below < _LEAST_ROWS or between > min(above / 20, below / 3):
         return None
     on = fill_forward(values > threshold, ~np.isnan(values), known[0] > threshold)
-    # Single rows at 0 are a sensor that drops out.
-    if np.median([stop - start for start, stop in stretches(on) if not on[start]] or [0]) < 3:
-        return None
+    # Single rows at 0 are a sensor that drops out, and single rows above it are events.
+    for state in (False, True):
+        if (
+            np.median([stop - start for start, stop in stretches(on) if on[start] == state] or [0])
+            < 3
+        ):
+            return None
     return Switch(column, float(threshold), goes_off, on, between / len(known))
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from cmkit.contracts.source import Floats
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.gate.stops import DEEP
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags, fill_forward, streak
 from cmkit.times import SECOND
@@ -57,20 +58,22 @@ class RunDown(Checkpointable):
     """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
     an alarm waits while the gate's signal heads for its threshold, for a limited time."""
 
-    checkpointed = ("recent", "lasted", "level_for")
+    checkpointed = ("recent", "lasted", "level_for", "total", "count")
 
     def __init__(self, gate: Gate, spec: AssetSpec) -> None:
         self.gate, self._spec = gate, spec
-        # Two rows of the slowest run-down. A smaller dip is noise, and must delay no alarm.
-        self._least_drop = min(2 * spec.period / spec.run_down_seconds, 0.1)
         self.recent = np.full(_LATELY, np.nan)
         self.lasted = 0
         """For how many rows it has been heading for a stop."""
         self.level_for = np.full(1, _SAG_ROWS)
         """Rows since any signal sagged."""
+        self.total, self.count = 0.0, 0
+        """Of the gate's margin in running rows, until its band is learned."""
         self.follow(spec)
 
     def follow(self, spec: AssetSpec) -> None:
+        # Two rows of the slowest run-down. A smaller dip is noise, and must delay no alarm.
+        self._least_drop = min(2 * spec.period / spec.run_down_seconds, 0.1)
         bands = np.array([spec.traits.stops.bands.get(name, (0, 0)) for name in spec.signals])
         self._sags_below = np.where(bands[:, 0] > 0, bands @ (0.75, 0.25), -np.inf)
 
@@ -85,6 +88,11 @@ class RunDown(Checkpointable):
         nearer = margin[_LATELY:] < margin[:-_LATELY]
         self.lasted = self.lasted + len(nearer) if nearer.all() else int(nearer[::-1].argmin())
         heading: Flags = margin[_LATELY:] < (1 - self._least_drop) * margin[:-_LATELY]
+        if not self._spec.traits.stops.bands:
+            totals = self.total + np.nancumsum(margin[_LATELY:])
+            counts = self.count + np.arange(1, len(totals) + 1)
+            self.total, self.count = float(totals[-1]), int(counts[-1])
+            return np.asarray(heading | (margin[_LATELY:] < DEEP * totals / counts))
         # A run bit or a slow tag shows nothing of a run-down, so the other signals must.
         sagging = np.count_nonzero(values < self._sags_below, axis=1, keepdims=True)
         level_for = streak(sagging == 0, self.level_for)

@@ -87,7 +87,7 @@ class Sensors(Checkpointable):
         repeats = streak(same, self.repeats) if lasting else (self.repeats + 1) * same
         self.repeats = repeats[-1].copy()
         missing, suspect = np.isnan(values), repeats >= self.suspect_after
-        unusable = missing | suspect
+        unusable = np.isnan(rows.values) | suspect
         if self.faults.idle and not self._has_unlearned and not unusable.any():
             return Checked(rows)
 
@@ -100,7 +100,7 @@ class Sensors(Checkpointable):
         unheard &= streak(bad, self.faults.bad_for) >= run
         # A frozen sensor has already served its delay.
         after = np.where(alone, 1, np.where(unheard, self.first_due, self.faults.delay))
-        good = (~unusable | together) & ~self.unlearned
+        good = (~missing & ~suspect | together) & ~self.unlearned
         if not self.faults.idle or bad.any():
             self._track(segment, bad, good, after)
             for j in np.flatnonzero(~self.returned & unwatched.any(axis=0)).tolist():

@@ -12,7 +12,7 @@ from cmkit.settings.asset import Running
 
 _LEAST_ROWS = 12
 """Fewer show neither a signal's band, nor a stop, nor that a gate is stuck."""
-_DEEP = 0.75
+DEEP = 0.75
 """A fall below this share of a signal's band is as deep as idling is."""
 _RECOVERED_ROWS = 16
 """After so many rows of normal running, a fall is a new one."""
@@ -159,8 +159,8 @@ class Transitions(Checkpointable):
         return np.asarray(self._deep(values, margin) | ~(values > self._ceilings).any(axis=1))
 
     def _deep(self, values: Floats, margin: Floats) -> Flags:
-        others = (values[:, self._columns] < _DEEP * self._floors).any(axis=1)
-        return np.asarray(others | (margin < _DEEP * self._gate_floor))
+        others = (values[:, self._columns] < DEEP * self._floors).any(axis=1)
+        return np.asarray(others | (margin < DEEP * self._gate_floor))
 
     def step(self, values: Floats, margin: Floats, on: Flags | None) -> Flags | None:
         """-> (n,): the rows to leave unjudged, or None. `on` is the gate; None if always open."""
