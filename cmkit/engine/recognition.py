@@ -171,7 +171,7 @@ def _kinds(
             counter := learn_counter([run[:, j] for run in sample], declared=bool(kind))
         ):
             traits.counters[name] = counter
-        elif kind in (None, "angle") and (angle := learn_angle(good, declared=bool(kind))):
+        elif kind in (None, "angle") and (angle := learn_angle(name, good, declared=bool(kind))):
             traits.angles[name] = angle
         everything = np.append(good, recorded[~np.isnan(recorded[:, j]), j])
         # A total that was never near 0 reads 0 when its meter is out.

@@ -34,6 +34,8 @@ class Counter(Record):
     """Rows over which the step is averaged. 0 if it counts too seldom to have a rate."""
     steady: bool
     """It moved in nearly every row."""
+    rounding: float = 0.0
+    """For one that counts as evenly as a clock: a step this near to the usual one is the same."""
 
 
 class Angle(Record):
@@ -44,7 +46,7 @@ class Angle(Record):
     """It reads from here to a turn further."""
     centre: float
     free: bool = False
-    """It takes most of the circle, so that no value is abnormal."""
+    """It takes much of the circle, so that no value is abnormal."""
     proof_step: float | None = None
     """For a signal that has not wrapped yet: it is an angle once it wraps by a step this small."""
     longest_repeat: int | None = None
@@ -185,7 +187,7 @@ class Traits(Record):
             notes.append(f"{name} is a counter; {use}")
         for name, angle in self.angles.items():
             if angle.proof_step is None:
-                use = " that takes most of the circle, and is not judged" * angle.free
+                use = " that takes much of the circle, and is not judged" * angle.free
                 notes.append(f"{name} is an angle{use}")
         for name, state in self.states.items():
             if state.free:

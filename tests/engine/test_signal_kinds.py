@@ -40,7 +40,12 @@ def test_a_counter_is_judged_by_its_rate(shape):
 
 def test_run_hours_a_new_meter_and_missed_readings_raise_no_machine_fault():
     data = pump()
-    data = data.assign(hours=7000 + ROW // 60, seconds=1e9 + 60.0 * ROW, starts=412 + ROW // 700)
+    data = data.assign(
+        hours=7000 + ROW // 60,
+        tenths=(ROW / 60).round(1),
+        seconds=1e9 + 60.0 * ROW,
+        starts=412 + ROW // 700,
+    )
     data["energy"] = data["current"].cumsum() + 1e6 * late
     data.loc[1300:1303, "energy"] = np.nan
     assert log(scan(data)) == []
@@ -69,6 +74,10 @@ def test_an_angle_that_first_wraps_after_learning_stays_continuous():
     )
 
 
+def test_a_wind_direction_is_known_by_its_name_before_it_has_turned():
+    assert log(scan(pump().assign(WindDirection=200 + 9 * noise(5) - 150 * late))) == []
+
+
 def test_a_level_near_a_turn_that_falls_to_near_zero_is_no_angle():
     current = np.where(late, 0.4, 6.1) + 0.05 * noise(5)
     message = only(scan(pump().assign(fan=current)), "machine", "fan", LATE, LATE + 10)
@@ -81,7 +90,7 @@ def test_an_angle_that_takes_the_whole_circle_hides_nothing_and_can_still_freeze
     data["vibration"] += late
     result = scan(data)
     assert [entry[:2] for entry in log(result)] == [("sensor", "wind"), ("machine", "vibration")]
-    assert "wind is an angle that takes most of the circle, and is not judged" in result.notes
+    assert "wind is an angle that takes much of the circle, and is not judged" in result.notes
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Recognises angles that wrap, and makes them continuous."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from cmkit.engine.traits import Angle
 
 _CIRCLES = ((2 * np.pi, 0.0), (2 * np.pi, -np.pi), (360.0, 0.0), (360.0, -180.0))
 """A turn, and the reading at which it starts."""
+_COMPASS = re.compile(r"wind.?dir|dir(ection)?.?wind|nac(elle)?.?(dir|pos)|windrichtung", re.I)
+"""Names of angles that will take the whole circle, however little of it learning saw."""
 _ROUNDING = 0.004
 """In turns: how far a reading may lie outside its circle, as 3.15 does."""
 _END = 0.03
@@ -19,7 +22,7 @@ _LEAST_CROSSING = 0.1
 """Of the rows within a step of an end, the share that go on to cross it, if it is no real end."""
 
 
-def learn_angle(values: Floats, *, declared: bool = False) -> Angle | None:
+def learn_angle(name: str, values: Floats, *, declared: bool = False) -> Angle | None:
     """values (n,): one signal's good values in order. None if it cannot be an angle."""
     low, high = values.min(), values.max()
     circles = [
@@ -27,6 +30,8 @@ def learn_angle(values: Floats, *, declared: bool = False) -> Angle | None:
         for turn, start in _CIRCLES
         if low >= start - _ROUNDING * turn and high <= start + (1 + _ROUNDING) * turn
     ]
+    if circles and high - low > 2 * np.pi and _COMPASS.search(name):
+        return _around_centre(values, *circles[0]).model_copy(update={"free": True})
     for turn, start in circles:
         if _wraps(values, turn, start):
             return _around_centre(values, turn, start)
@@ -64,7 +69,7 @@ def _wraps(values: Floats, turn: float, start: float) -> bool:
 def _around_centre(values: Floats, turn: float, start: float) -> Angle:
     centre = float(np.angle(np.exp(2j * np.pi / turn * values).mean()) * turn / (2 * np.pi))
     least, most = np.quantile(_unwrapped(values, turn, centre), [0.005, 0.995])
-    free = bool(most - least > turn / 2)
+    free = bool(most - least > turn / 3)
     noisy = free and np.mean(values[1:] == values[:-1]) < 0.25
     longest = max(stop - first for first, stop in stretches(values)) if noisy else None
     return Angle(turn=turn, start=start, centre=centre, free=free, longest_repeat=longest)

@@ -41,7 +41,23 @@ def learn_counter(runs: Sequence[Floats], *, declared: bool = False) -> Counter 
     span = _span(steps)
     usual = float(np.median(steps) if span == 1 else steps.mean()) if span else 0.0
     steady = span == 1 and bool(np.mean(steps == 0) < 0.02)
-    return Counter(sign=sign, usual_step=usual, largest_step=largest, span=span, steady=steady)
+    rounding = _rounding(steps, span, len(runs)) if span else 0.0
+    return Counter(
+        sign=sign,
+        usual_step=float(steps.mean()) if rounding else usual,
+        largest_step=largest,
+        span=span,
+        steady=steady,
+        rounding=rounding,
+    )
+
+
+def _rounding(steps: Floats, span: int, runs: int) -> float:
+    """0 unless the total keeps to a straight line, but for its last digit."""
+    sizes = np.unique(steps.round(5 - int(np.log10(steps.max()))))
+    digit = np.diff(sizes).min() if len(sizes) > 1 else sizes[0] / 50
+    straight = np.ptp(np.cumsum(steps - steps.mean())) <= 2 * digit * np.sqrt(runs)
+    return float(2.5 * digit / span) if straight and len(sizes) <= 3 else 0.0
 
 
 def _counts(forth: Floats, back: Floats) -> bool:
@@ -111,4 +127,7 @@ class Rate(Checkpointable):
             means = (totals[counter.span :] - totals[: -counter.span]) / counter.span
             rates = means[np.cumsum(~unknown)].round(self._decimals + 3)
             self.recent = known[-counter.span :].copy()
+        rates = np.where(
+            np.abs(rates - counter.usual_step) < counter.rounding, counter.usual_step, rates
+        )
         return np.where(np.isnan(values), np.nan, rates)

@@ -42,9 +42,9 @@ class NewStates(Checkpointable):
         self._dropped = [f"{name} state" for name in self.spec.signals if name not in watched]
 
     def step(self, rows: Rows) -> None:
-        for subject in self.episodes.open.keys() & self._dropped:
-            self.episodes.end(subject, int(rows.times[0]), "removed")
-        self._dropped = []
+        while self._dropped:
+            if (subject := self._dropped.pop()) in self.episodes.open:
+                self.episodes.end(subject, int(rows.times[0]), "removed")
         for column, known in self._known.items():
             signal = self.spec.signals[column]
             subject, is_switch = f"{signal} state", signal in self._switches
