@@ -16,6 +16,7 @@ from cmkit.engine.modes.teaching import study
 from cmkit.engine.results import Verdicts
 from cmkit.engine.runner import Runner
 from cmkit.engine.spec import AssetSpec, resolve
+from cmkit.engine.vibration.signals import in_features
 from cmkit.errors import CmkitError
 from cmkit.settings.asset import Settings
 from cmkit.store import Store
@@ -114,7 +115,7 @@ def source_of(episode_id: int) -> str:
 
 def signals_of(settings: Settings, model: Model) -> tuple[str, ...]:
     """All that the daemon has read for an asset."""
-    return tuple(dict.fromkeys((*model.signals, *settings.signals)))
+    return tuple(dict.fromkeys((*model.signals, *in_features(resolve(settings, model)).signals)))
 
 
 def training_set_of(

@@ -12,17 +12,22 @@ from numpy.typing import ArrayLike
 from cmkit.batch.replay import Learn, Progress, Replay, no_progress, teach_from, train_on
 from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block, Floats, Times
+from cmkit.contracts.spectra import Spectra
 from cmkit.contracts.states import state_code
 from cmkit.engine.learn import training
 from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.runner import Runner
 from cmkit.engine.spec import MOST_SIGNALS, AssetSpec, resolve
+from cmkit.engine.vibration.channel import Report
+from cmkit.engine.vibration.signals import input_signals
+from cmkit.engine.vibration.stage import WaveformStage
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, frame_table, open_table
 from cmkit.models.file import load_model
 from cmkit.settings.asset import Settings
 from cmkit.settings.validation import validate
+from cmkit.times import to_ns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,6 +52,8 @@ class Result:
     """What a user should know: rows that were lost, and columns that are not modelled."""
     model: Model | None = None
     samples: Block | None = None
+    diagnoses: Sequence[Report] = ()
+    """Those that brought news, with their spectra."""
 
     @classmethod
     def of(cls, replay: Replay, updates: Iterable[Update]) -> "Result":
@@ -63,7 +70,21 @@ class Result:
             summary=f"{runner.model.about.summary()}, judged {replay.judged} windows",
             notes=replay.notes,
             model=runner.model,
+            diagnoses=[report for report in replay.reports if report.spectra],
         )
+
+    def spectra_of(self, episode: Episode) -> list[Spectra]:
+        """Of each waveform in which the episode's fault was diagnosed."""
+        end = to_ns(episode.ended_at) if episode.ended_at else np.inf
+        shown = {evidence.signal for evidence in episode.evidence}
+        found = {
+            report.signal: report.spectra
+            for report in self.diagnoses
+            if report.spectra and report.time <= end
+            if any(name.startswith(f"{report.signal}_") for name in shown)
+            if any(finding.fault == episode.mode for finding in report.findings)
+        }
+        return list(found.values())
 
     @property
     def scores(self) -> "pd.DataFrame":
@@ -155,7 +176,13 @@ class Stream:
 
     def __init__(self, model: Trained, name: str = "asset", **settings: Any) -> None:
         model, checked = model_of(model), validate(Settings, settings).for_trained()
-        self._runner = Runner(AssetSpec(name, model.signals, resolve(checked, model)), model)
+        resolved, self.signals, self._stage = resolve(checked, model), model.signals, None
+        """The model's, with each waveform in place of its features."""
+        if resolved.layout:
+            self.signals = input_signals(resolved.layout, model.signals)
+            self._stage = WaveformStage(resolved, self.signals)
+        slow = self._stage.signals if self._stage else model.signals
+        self._runner = Runner(AssetSpec(name, slow, resolved), model)
 
     @property
     def state(self) -> AssetState:
@@ -163,20 +190,23 @@ class Stream:
 
     def push(self, times: ArrayLike, values: ArrayLike) -> Update:
         """times (n,): datetimes, or nanoseconds since 1970 UTC. values (n, q), with NaN where one
-        is missing: a DataFrame, or in the order of `model.signals`. One time and row work too."""
+        is missing: a DataFrame, or in the order of `signals`. One time and row work too."""
         try:
             if hasattr(values, "keys"):
-                values = np.transpose([values[name] for name in self._runner.spec.signals])  # type: ignore[index]
+                values = np.transpose([values[name] for name in self.signals])  # type: ignore[index]
             times, values = _nanoseconds(times), _numbers(values)
         except KeyError as error:
             raise CmkitError(f"the signal {error} is missing") from None
         except (TypeError, ValueError) as error:
             raise CmkitError(f"push takes times and numbers: {error}") from None
-        if values.shape != (len(times), len(self._runner.spec.signals)):
+        if values.shape != (len(times), len(self.signals)):
             raise CmkitError(
-                f"{len(times)} times and {len(self._runner.spec.signals)} signals do not go with "
+                f"{len(times)} times and {len(self.signals)} signals do not go with "
                 f"values of shape {values.shape}"
             )
+        if self._stage:
+            times, values, reports, _ = self._stage.push(times, values)
+            self._runner.alarm.diagnosed.add(reports)
         return self._runner.push(times, values)
 
     def flush(self) -> Update:

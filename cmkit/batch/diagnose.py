@@ -16,19 +16,25 @@ from cmkit.engine.vibration.defects import Defect, defects_of
 from cmkit.engine.vibration.diagnosis import LEAST_TURNS, MOST_TURNS, Diagnosis
 from cmkit.engine.vibration.features import Features
 from cmkit.engine.vibration.findings import Fault
-from cmkit.engine.vibration.framing import LEAST_SAMPLES, MOST_SAMPLES, Framer, run_edges
+from cmkit.engine.vibration.framing import (
+    LEAST_RATE,
+    LEAST_SAMPLES,
+    MOST_SAMPLES,
+    Framer,
+    oscillates,
+    run_edges,
+)
 from cmkit.engine.vibration.spectra import Frames
-from cmkit.engine.vibration.units import SENSORS, sensor_of
-from cmkit.engine.vibration.waveform import oscillates, speed_through
+from cmkit.engine.vibration.tracking import speed_through
 from cmkit.errors import CmkitError, blamed_on, suggestion
 from cmkit.files import ReadOptions, Table
+from cmkit.settings.units import SENSORS, sensor_of
 from cmkit.settings.validation import validate
 from cmkit.settings.vibration import Bearings, Speed
 from cmkit.times import spell_duration
 
 _MOST_PARTS = 12
 """A long recording is diagnosed in so many parts, spread evenly up to its end."""
-_LEAST_RATE = 100.0
 _HEAD = 32768
 
 Series = tuple[Times, Floats]
@@ -135,7 +141,7 @@ def _parts(times: Times, values: Floats, speed: float | Series) -> Iterator[Fram
     if len(times) < LEAST_SAMPLES:
         raise CmkitError(f"has only {len(times)} samples")
     rate = 1 / estimate_period(times[:_HEAD])
-    if rate < _LEAST_RATE:
+    if rate < LEAST_RATE:
         raise CmkitError(f"has a sample only every {spell_duration(1 / rate)}")
     if not oscillates(values):
         raise CmkitError("does not oscillate")
@@ -185,7 +191,7 @@ def _merged(signal: str, parts: Sequence[Diagnosis]) -> list[Found]:
 def _examined(signal: str, parts: Sequence[Diagnosis], defects: Sequence[Defect]) -> Examined:
     part = max(parts[::-1], key=lambda one: max((f.over_floor for f in one.findings), default=0))
     frames = part.frames
-    features = Features(frames.rate, part.unit, sensor_of(part.unit), defects, speed_doubt=0.01)
+    features = Features(frames.rate, part.unit, defects, speed_doubt=0.01)
     values = np.median([features.of(row, part.rpm / 60) for row in frames.samples], axis=0)
     return Examined(
         name=signal,

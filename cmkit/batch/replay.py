@@ -20,6 +20,7 @@ from cmkit.engine.modes import teaching
 from cmkit.engine.results import Update
 from cmkit.engine.runner import Runner
 from cmkit.engine.spec import AssetSpec, resolve
+from cmkit.engine.vibration.channel import Report
 from cmkit.errors import CmkitError, TooLittleDataError, blamed_on, suggestion
 from cmkit.settings.asset import Settings
 from cmkit.times import SECOND, parse_duration, spell_duration, to_ns
@@ -52,7 +53,10 @@ class Replay:
 
     @classmethod
     def scoring(cls, name: str, table: Table, model: Model, settings: Settings) -> Replay:
+        from cmkit.batch.waveforms import as_learned
+
         given_period, settings = settings.period, resolve(settings, model)
+        table, settings = as_learned(table, settings)
         running = settings.running
         needed = {*model.about.columns.watched, *([running.signal] if running else [])}
         wanted = dict.fromkeys(
@@ -70,7 +74,10 @@ class Replay:
 
     @classmethod
     def scanning(cls, name: str, table: Table, learn: Learn, settings: Settings) -> Replay:
+        from cmkit.batch.waveforms import to_learn
+
         rows, seconds = _learning_span(table, learn)
+        table, settings, rows = to_learn(table, settings, rows, seconds)
         period = settings.period or _period(table, table.signals, rows, seconds)
         settings = settings.model_copy(update={"learn": seconds})
         spec = AssetSpec(name, _all(table), settings, table.units, period)
@@ -81,6 +88,11 @@ class Replay:
     @property
     def episodes(self) -> list[Episode]:
         return sorted(self._episodes.values(), key=lambda e: (e.started_at, e.subject))
+
+    @property
+    def reports(self) -> Sequence[Report]:
+        """Every diagnosis of the recording's waveforms."""
+        return getattr(self.table, "reports", ())
 
     @property
     def notes(self) -> list[str]:
@@ -109,6 +121,7 @@ class Replay:
 
     def _updates(self) -> Iterator[Update]:
         runner, left = self.runner, self.learn_rows
+        runner.alarm.diagnosed.add(self.reports)
         for _, times, values in self.table.blocks(runner.spec.signals):
             if left is not None and left <= len(times):
                 yield runner.push(times[:left], values[:left])
@@ -133,6 +146,7 @@ def train_on(
     healthy: Recordings, settings: Settings, faults: Mapping[str, Recordings], progress: Progress
 ) -> Model:
     training_set = training_set_from(healthy, settings)
+    settings = settings.model_copy(update={"layout": training_set.learning.layout})
     spec = AssetSpec("", training_set.signals, settings, period=training_set.period)
     faults = {teaching.checked_name(name): list(tables) for name, tables in faults.items()}
     known = {
@@ -162,9 +176,16 @@ def training_set_from(
     tables: Recordings, settings: Settings, like: AssetSpec | None = None
 ) -> training.TrainingSet:
     """A bounded sample of recordings, with the grid and signals of `like` or of the first one."""
+    from cmkit.batch.waveforms import as_learned, to_learn
+
     collector = Collector(like) if like else None
     for name, table in tables:
         with blamed_on(name):
+            if collector:
+                layout = collector.spec.settings.layout
+                table, settings = as_learned(table, settings.model_copy(update={"layout": layout}))
+            else:
+                table, settings, _ = to_learn(table, settings)
             period = settings.period or _period(table, table.signals)
             collector = collector or Collector(
                 AssetSpec(name, _all(table), settings, table.units, period)

@@ -40,6 +40,8 @@ _LEARNING: dict[str, dict[str, Any]] = {
     "settle": {"metavar": "TIME", "help": "Time after each start that is not learned or judged."},
 }
 _ALARMS: dict[str, dict[str, Any]] = {
+    "speed": {"metavar": "RPM", "help": "The shaft's, or its column: waveforms are diagnosed."},
+    "bearing": {"metavar": "KEY=VALUE,...", "multiple": True, "help": "As for `diagnose`."},
     "sensitivity": {"type": float, "help": "Above 1 finds smaller faults.  [default: 1]"},
     "on_delay": {"metavar": "TIME", "help": "How long a fault must last to raise an alarm."},
     "off_delay": {"metavar": "TIME", "help": "How long it must be gone to clear the alarm."},
@@ -106,6 +108,8 @@ def parse_pairs(text: str, flag: str) -> dict[str, str]:
 def _as_config(flags: dict[str, Any]) -> dict[str, Any]:
     for kind in flags.keys() & {"detector", "scorer"}:
         flags[kind] = parse_choice(flags[kind])
+    if "bearing" in flags:
+        flags["bearing"] = [parse_pairs(text, "--bearing") for text in flags["bearing"]]
     if "running" in flags:
         signal, is_above, value = _rule(flags["running"], "--running")
         side = "above" if is_above else "below"

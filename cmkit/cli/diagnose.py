@@ -65,7 +65,7 @@ def diagnose(
     else:
         _print(result)
     if report:
-        from cmkit.review.spectra import write_diagnosis
+        from cmkit.review.report import write_diagnosis
 
         write_diagnosis(report, result)
         note(f"Report: {report}")

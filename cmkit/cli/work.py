@@ -48,7 +48,7 @@ class Job:
         except CmkitError as error:
             return error
         if samples:
-            _, times, values = zip(*table.blocks(result.signals), strict=True)
+            _, times, values = zip(*replay.table.blocks(result.signals), strict=True)
             block = Block(result.signals, np.concatenate(times), np.concatenate(values))
             result = replace(result, samples=block)
         return replace(result, model=None)

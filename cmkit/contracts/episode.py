@@ -20,6 +20,7 @@ Aspect = Literal[
     "spread",
     "pattern",
     LimitAspect,
+    "diagnosed",
     "frozen",
     "missing",
     "range",
@@ -68,7 +69,7 @@ class Evidence(Record):
     """What `actual` and `expected` measure: a mean (`level`), a standard deviation (`spread`), the
     sample that the model missed most (`pattern`), a value and the limit that it crossed, a
     counter's change per hour (`rate`), a share of time (`duty`), or seconds (`cycle`, `on-time`,
-    `period`)."""
+    `period`), or a fault's lines in dB over the floor (`diagnosed`)."""
     actual: float | None = None
     expected: float | None = None
     share: float = 1.0
@@ -82,7 +83,7 @@ class Evidence(Record):
 
     @property
     def is_limit(self) -> bool:
-        return self.aspect in get_args(LimitAspect)
+        return self.aspect in (*get_args(LimitAspect), "diagnosed")
 
     def outgrows(self, earlier: float | None) -> bool:
         """Whether the deviation is severalfold an earlier one."""

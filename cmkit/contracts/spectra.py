@@ -27,6 +27,8 @@ class Spectra(_Part):
     signal: str
     unit: str
     rpm: float
+    findings: tuple[str, ...]
+    """In words."""
     spectrum: Curve
     """RMS in the signal's unit, up to half the sample rate."""
     low_spectrum: Curve

@@ -83,6 +83,7 @@ class Runner(Checkpointable):
         if not segment.running:
             self.sensors.check_stopped(segment)
             self.alarm.pause()
+            self.alarm.diagnosed.step(segment.rows.times, running=False)
             self.states.stopped(segment, self.spec.gate_column)
             return
         checked = self.sensors.check(segment)

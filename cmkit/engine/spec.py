@@ -11,6 +11,7 @@ from cmkit.engine.align.grid import Rows
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.engine.traits import Traits
+from cmkit.engine.vibration.signals import feature_units, following, in_features, waveform_of
 from cmkit.errors import CmkitError, suggestion
 from cmkit.settings.asset import Settings, Signal
 
@@ -26,6 +27,7 @@ def resolve(settings: Settings, model: Model | None) -> Settings:
     learned, given = model.about.learning, "sensitivity" in settings.model_fields_set
     return settings.model_copy(
         update={
+            "layout": following(learned.layout, settings),
             "period": settings.period or model.about.period,
             "running": settings.running or learned.running,
             "sensitivity": (settings if given else learned).sensitivity,
@@ -56,8 +58,9 @@ class AssetSpec:
         period: float | None = None,
     ) -> None:
         """`settings` are resolved. `period` is needed unless they have one."""
+        settings = in_features(settings)
         check_signals(signals, settings)
-        period = period or settings.period
+        period = settings.period if settings.layout else period or settings.period
         assert period
         self.name, self.signals, self.settings, self.period = name, tuple(signals), settings, period
         self.learn_seconds = learn_seconds(settings, period)
@@ -66,7 +69,9 @@ class AssetSpec:
         self.traits, self._trained = Traits(), False
         gate = [running.signal] if running else []
         each = [settings.signals.get(name) or Signal() for name in signals]
-        self.units = dict(units or {})
+        self.units = dict(units or {}) | (feature_units(settings.layout) if settings.layout else {})
+        self.waveform_of = waveform_of(settings.layout, self.signals)
+        """For each column that is a feature, its waveform."""
         self.units |= {n: s.unit for n, s in settings.signals.items() if s.unit}
         self.declared = np.isin(signals, [*settings.signals, *gate])
         self.holds = np.array([signal.hold for signal in each])
@@ -120,7 +125,7 @@ class AssetSpec:
 
     def within_limits(self, values: Floats) -> Floats:
         """values (n, q) -> the same, with NaN for those that a plain limit calls a fault."""
-        if not self.has_limits:
+        if not self.has_limits or self.period < WAVEFORM_PERIOD:
             return values
         return np.where((values >= self.low) & (values <= self.high), values, np.nan)
 

@@ -46,6 +46,8 @@ def options(config: type[BaseModel], prefix: str = "") -> Iterator[Option]:
     """Required ones first. The keys of a nested table follow it, as `table.key`."""
     fields = sorted(config.model_fields.items(), key=lambda item: not item[1].is_required())
     for key, field in fields:
+        if field.json_schema_extra == {"internal": True}:
+            continue
         name, kind = prefix + (field.alias or key), _type(field.annotation, field.metadata)
         yield Option(name, kind, _default(field, kind), " ".join((field.description or "").split()))
         for table in tables_in(field.annotation):

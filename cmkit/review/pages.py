@@ -23,8 +23,9 @@ from cmkit.review.render import templates
 from cmkit.review.series import asset_chart
 from cmkit.review.trends import trends
 from cmkit.review.verdicts import close_episodes, name_fault
-from cmkit.store import Actions, Store, StoreUnavailableError, history, models
+from cmkit.store import Actions, Store, StoreUnavailableError, history, models, waveforms
 from cmkit.store import tables as t
+from cmkit.store.database import driver
 from cmkit.store.states import STATES
 from cmkit.store.views import SILENT_AFTER, VIEWS
 from cmkit.times import SECOND, now
@@ -190,6 +191,7 @@ class Pages:
             episode=history.episode_of(db, row),
             log=sorted([*log, *([(row.ended_at, "cleared")] if row.ended_at else [])]),
             known=models.mode_names(db, row.asset),
+            spectra=waveforms.spectra_of(driver(db), row.id),
             earlier=db.execute(_earlier(row)).all(),
         )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cmkit.review.spectra import plots
 from cmkit.times import iso
 
 STATIC = Path(__file__).with_name("static")
@@ -36,3 +37,4 @@ templates = Environment(
     auto_reload=False,
 )
 templates.filters.update(iso=iso, number=number, duration=duration, without_asset=without_asset)
+templates.filters["plots"] = plots

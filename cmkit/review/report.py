@@ -1,4 +1,4 @@
-"""`cmkit scan --report`: one HTML file that needs nothing beside it."""
+"""The reports of `scan` and `diagnose`: each one HTML file that needs nothing beside it."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -14,6 +14,7 @@ from cmkit.times import now, to_ns
 
 if TYPE_CHECKING:
     from cmkit.batch.api import Result
+    from cmkit.batch.diagnose import Diagnosed
 
 _POINTS = 150_000  # in the whole file, which then takes about 5 MB
 _MOST_SIGNALS = 64
@@ -37,6 +38,16 @@ def write_report(path: Path, recordings: Sequence["Result"]) -> None:
         version=version("cmkit"),
     )
     Path(path).write_text(page, "utf-8", errors="replace")
+
+
+def write_diagnosis(path: Path, result: "Diagnosed") -> None:
+    page = templates.get_template("diagnosis.html").render(
+        result=result,
+        styles=(STATIC / "style.css").read_text("utf-8"),
+        made=now(),
+        version=version("cmkit"),
+    )
+    path.write_text(page, "utf-8", errors="replace")
 
 
 def _chart(recording: "Result", place: int, points: int) -> Json:

@@ -1,17 +1,10 @@
 """Draws the spectra of a diagnosis as SVG, for `cmkit diagnose --report` and an episode's page."""
 
-from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from cmkit.contracts.spectra import Curve, Spectra
-from cmkit.review.render import STATIC, templates
-from cmkit.times import now
-
-if TYPE_CHECKING:
-    from cmkit.batch.diagnose import Diagnosed
 
 _HARMONICS = range(1, 5)
 _DECADES = 4
@@ -93,14 +86,3 @@ def _ticks(top: float, most: int) -> list[float]:
     power = 10 ** np.floor(np.log10(top / most))
     step = next(power * factor for factor in (1, 2, 5, 10) if top / (power * factor) <= most)
     return [float(tick) for tick in np.arange(0, top, step)]
-
-
-def write_diagnosis(path: Path, result: "Diagnosed") -> None:
-    page = templates.get_template("diagnosis.html").render(
-        result=result,
-        plots={one.name: plots(one.spectra) for one in result.signals},
-        styles=(STATIC / "style.css").read_text("utf-8"),
-        made=now(),
-        version=version("cmkit"),
-    )
-    path.write_text(page, "utf-8", errors="replace")

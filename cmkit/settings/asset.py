@@ -7,6 +7,8 @@ from pydantic import ConfigDict, Field, FiniteFloat, model_validator
 
 from cmkit.contracts.plugin import Options, Seconds
 from cmkit.errors import CmkitError
+from cmkit.settings.units import sensor_of
+from cmkit.settings.vibration import Bearings, Hertz, Layout, Speed, Zones
 
 Rows = Annotated[int, Field(ge=1, le=1_000_000)]
 SignalKind = Literal["level", "counter", "angle", "state"]
@@ -74,6 +76,7 @@ class Learning(Options):
     """When the machine runs. A stopped one is neither learned nor judged. Default: recognised."""
     adapt: bool = False
     """Go on learning. Slow wear is then learned as normal."""
+    layout: Annotated[Layout | None, Field(json_schema_extra={"internal": True})] = None
 
     @model_validator(mode="after")
     def _depth_fits_window(self) -> Self:
@@ -103,6 +106,10 @@ class Signal(Options):
     """What the instrument can measure, as `[least, most]`. Outside it is a sensor fault."""
     hold: Seconds = 0.0
     """How long a value stays valid, for a tag that is sent only when it changes."""
+    rate: Hertz | None = None
+    """The sample rate of a waveform, as in "25.6kHz". It is then watched by its features."""
+    zones: Zones | None = None
+    """For a waveform: where the ISO 20816 zones C and D begin, in mm/s, as in `[4.5, 7.1]`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -115,6 +122,8 @@ class Signal(Options):
         for lower, higher in pairwise(keys):
             if getattr(self, lower) >= getattr(self, higher):
                 raise ValueError(f"`{lower}` must be less than `{higher}`")
+        if self.zones and not sensor_of(self.unit):
+            raise ValueError('`zones` need the waveform\'s `unit`, such as "g", "m/s2" or "mm/s"')
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("write `range` as [least, most]")
         return self
@@ -133,10 +142,25 @@ class Watching(Options):
     """How long it must be gone to clear it. Default: about a window."""
     lateness: Seconds | None = None
     """How far out of order samples may arrive. Default: 5 s, or two periods if that is more."""
+    speed: Speed | None = None
+    """The shaft's speed in rpm, or the name of the signal that has it. Waveforms are diagnosed."""
+    bearing: Bearings = ()
+    """Its defect frequencies or its geometry, as a table of the keys below, or a list of such."""
+
+    @property
+    def asks_for_features(self) -> bool:
+        declared = any(signal.rate or signal.zones for signal in self.signals.values())
+        return bool(self.speed or declared)
 
 
 class Settings(Learning, Watching):
     """All that the pipeline needs to know of an asset."""
+
+    @model_validator(mode="after")
+    def _bearing_has_a_speed(self) -> Self:
+        if self.bearing and not self.speed:
+            raise ValueError("`bearing` needs `speed`")
+        return self
 
     @property
     def learning(self) -> Learning:

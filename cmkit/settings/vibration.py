@@ -3,9 +3,10 @@
 import math
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from cmkit.contracts.plugin import Options
+from cmkit.times import parse_duration
 
 Order = Annotated[float, Field(gt=0, le=100)]
 Length = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -79,5 +80,38 @@ def _rpm_or_signal(given: object) -> object:
     return rpm
 
 
+def _hertz(given: object) -> object:
+    timed = isinstance(given, str) and given.strip()[-1:].isalpha()
+    return round(1 / (parse_duration(str(given)) or math.inf), 6) if timed else given
+
+
+def _rising(zones: tuple[float, float]) -> tuple[float, float]:
+    if zones[0] >= zones[1]:
+        raise ValueError("zone C begins below zone D")
+    return zones
+
+
+Hertz = Annotated[float, BeforeValidator(_hertz), Field(ge=100, le=1e7)]
+Zones = Annotated[tuple[Length, Length], AfterValidator(_rising)]
 Bearings = Annotated[tuple[Bearing, ...], BeforeValidator(_several), Field(max_length=8)]
 Speed = Annotated[float | str, BeforeValidator(_rpm_or_signal)]
+
+
+class Waveform(Options):
+    signal: str
+    rate: float
+    size: int
+    """Samples in a frame."""
+    unit: str = ""
+
+
+class Layout(Options):
+    """How an asset's waveforms become features. A model keeps it, to get the same ones again."""
+
+    waveforms: tuple[Waveform, ...]
+    period: float
+    """Seconds from one row of features to the next."""
+    learn: float
+    """The default time to learn from."""
+    speed: float | str | None = None
+    bearing: tuple[Bearing, ...] = ()

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cmkit.contracts.episode import AssetState, Event
 from cmkit.contracts.source import Block, Floats, Times
+from cmkit.contracts.spectra import Spectra
 
 
 @dataclass
@@ -25,6 +26,17 @@ class AssetStatus:
     note: str = ""
 
 
+class WaveformSnapshot(NamedTuple):
+    asset: str
+    signal: str
+    time: int
+    """Of the first sample."""
+    episode_id: int | None
+    rate: float
+    samples: Floats
+    spectra: Spectra | None
+
+
 @dataclass
 class Batch:
     samples: list[tuple[str, int, Block]] = field(default_factory=list)
@@ -37,6 +49,7 @@ class Batch:
     """(asset, time in nanoseconds, the state from then on)."""
     status: dict[str, AssetStatus] = field(default_factory=dict)
     checkpoints: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+    waveforms: list[WaveformSnapshot] = field(default_factory=list)
     health: dict[str, Any] | None = None
     cursors: dict[str, int] = field(default_factory=dict)
     """For each sink, the last outbox entry that it has delivered."""

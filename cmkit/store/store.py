@@ -18,7 +18,7 @@ from sqlalchemy import URL, Connection, func, select
 from cmkit.contracts.episode import Episode, Event, Review
 from cmkit.contracts.source import Block
 from cmkit.errors import CmkitError
-from cmkit.store import bulk, history, kept, lifecycle, models, samples, scores
+from cmkit.store import bulk, history, kept, lifecycle, models, samples, scores, waveforms
 from cmkit.store import tables as t
 from cmkit.store.batch import AssetStatus, Batch
 from cmkit.store.column_types import stamp, stamps
@@ -75,6 +75,7 @@ class Store:
             raw, numbers = driver(db), self._numbers
             samples.append(raw, numbers, batch.samples)
             scores.append(raw, numbers, batch.scores)
+            waveforms.append(raw, numbers, batch.waveforms)
             for event in batch.events:
                 lifecycle.publish(db, event)
             _replace(raw, "states", [(numbers[a], stamp(at), s) for a, at, s in batch.states])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from cmkit.store import kept, samples, scores
+from cmkit.store import kept, samples, scores, waveforms
 from cmkit.store.column_types import stamp, unstamp
 from cmkit.store.names import TagLists
 from cmkit.store.retention import Retention
@@ -60,6 +60,7 @@ class Sweep:
             self._drop_trends(asset, latest - round(retention.scores * SECOND))
 
     def _shrink(self) -> Iterator[None]:
+        yield from waveforms.drop_for_room(self.db, of_episodes=False)
         assets = [asset for (asset,) in self.db.execute("SELECT asset FROM checkpoints")]
         # The newest samples stay: they are the lead-up to an episode that has yet to begin.
         spared = {
@@ -78,6 +79,7 @@ class Sweep:
             for _, asset, newest in _first_quarter(spans):
                 self._drop_scores(asset, newest + 1000, "scores_for_room")
                 yield
+        yield from waveforms.drop_for_room(self.db, of_episodes=True)
         yield from self._shrink_trends()
         unlabelled = self.db.execute(
             """SELECT id FROM cmkit_episodes WHERE id IN (SELECT episode_id FROM kept)

@@ -86,8 +86,8 @@ evidence = Table(
         String(16),
         nullable=False,
         doc="What is off: `level`, `spread`, `pattern`, `high`, `low`, `warn_high`, `warn_low`, "
-        "`rate`, `state`, `cycle`, `duty`, `on-time`; of a sensor, `frozen`, `missing`, `range`, "
-        "`code`, `stuck`, `unlearned`, `period`.",
+        "`rate`, `state`, `cycle`, `duty`, `on-time`, `diagnosed`; of a sensor, `frozen`, "
+        "`missing`, `range`, `code`, `stuck`, `unlearned`, `period`.",
     ),
     Column("actual", Double, doc="What was measured."),
     Column("expected", Double, doc="What was expected, or the limit that was crossed."),
@@ -292,6 +292,20 @@ signal_hours = Table(
     Column("low", Double, nullable=False, doc="Its lowest value."),
     Column("high", Double, nullable=False, doc="Its highest value."),
     sqlite_with_rowid=False,
+)
+
+waveforms = Table(
+    "waveforms",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("asset", Integer, nullable=False),
+    Column("signal", Text, nullable=False, doc="The waveform's name."),
+    Column("time", Time, nullable=False, doc="Of the first sample."),
+    Column("episode_id", Integer, doc="The `id` in `fault_history`. NULL for a daily snapshot."),
+    Column("rate", Double, nullable=False, doc="Samples a second."),
+    Column("samples", LargeBinary, nullable=False, doc="Little-endian 32-bit floats."),
+    Column("spectra", Text, doc="JSON: those of the diagnosis at that time, if there was one."),
+    Index("waveforms_episode", "episode_id", "asset", "signal", "time"),
 )
 
 # Samples and scores from around an episode, moved here when the rest of their time is dropped.

@@ -176,6 +176,12 @@ BOX_VIEWS = (
     _signal_trend(),
     _asset_status(),
     _coverage(),
+    _view(
+        "waveform_snapshots",
+        "One row per stored stretch of a raw waveform.",
+        _ASSET | _documented(t.waveforms),
+        _asset_is(t.waveforms.c.asset),
+    ),
     _view("model_history", "One row per model version.", _documented(t.models)),
 )
 VIEWS = {view.name: view.table for view in (*FAULT_VIEWS, *BOX_VIEWS)}

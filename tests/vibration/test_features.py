@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from cmkit.engine.vibration.defects import defects_of
 from cmkit.engine.vibration.features import Features
 from cmkit.engine.vibration.framing import Framer
-from cmkit.engine.vibration.units import sensor_of
 from cmkit.settings.vibration import Bearing
 from cmkit_plugins.simulator.bearing import BEARING
 
@@ -14,7 +13,7 @@ G = 9806.65
 
 
 def features(samples, unit="g", rate=25600, speed=24.7, bearings=(BEARING,)):
-    made = Features(rate, unit, sensor_of(unit), defects_of([Bearing(**b) for b in bearings]), 0.03)
+    made = Features(rate, unit, defects_of([Bearing(**b) for b in bearings]), 0.03)
     return dict(zip(made.units, made.of(samples, speed), strict=True))
 
 

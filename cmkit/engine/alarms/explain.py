@@ -1,7 +1,7 @@
 """Says what is wrong, in the user's names and units."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 import numpy as np
@@ -40,9 +40,10 @@ def sentence(
     mode: str | None = None,
     taught: datetime | None = None,
     also: str | None = None,
+    wording: Callable[[Evidence], str] | None = None,
 ) -> str:
-    """`also` is a signal to name even if its share is small."""
-    text = f"{asset}: {'; '.join(map(clause, chief(evidence, also)))}"
+    """`also` is a signal to name even if its share is small. `wording` replaces `clause`."""
+    text = f"{asset}: {'; '.join(map(wording or clause, chief(evidence, also)))}"
     if mode:
         text += f". Looks like {mode}" + (f", as on {taught.day} {taught:%B %Y}" if taught else "")
     return text
@@ -61,6 +62,7 @@ def clause(evidence: Evidence) -> str:
         "low": f"{actual}, below its limit of {expected}",
         "warn_high": f"{actual}, above its warning limit of {expected}",
         "warn_low": f"{actual}, below its warning limit of {expected}",
+        "diagnosed": f"shows a fault, {actual} over the floor",
         "frozen": f"is frozen at {actual}",
         "rate": f"counts {actual}, expected {expected}",
         "code": f"reads {actual}, which looks like an error code",

@@ -160,6 +160,8 @@ class Fault:
     def has_outgrown_limit(self, block: Block, limit: int, row: int) -> bool:
         """Likewise for a plain limit. That of another signal counts at once, unless less grave."""
         evidence = self.by_limit[limit]
+        if evidence.aspect == "diagnosed":  # It names the fault, which is news of its own.
+            return False
         if evidence.aspect.startswith("warn") and self.severity == "danger":
             return False
         if limit not in self.told_limits:

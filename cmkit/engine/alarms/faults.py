@@ -1,21 +1,24 @@
 """An asset's standing machine faults: opens, escalates and ends an episode for each."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from cmkit.contracts.episode import UNKNOWN, Episode
+from cmkit.contracts.episode import UNKNOWN, Episode, Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.alarms import grouping
 from cmkit.engine.alarms.episodes import ChangeType, Episodes
-from cmkit.engine.alarms.explain import sentence
+from cmkit.engine.alarms.explain import clause, sentence
 from cmkit.engine.alarms.fault import Block, Fault
 from cmkit.engine.alarms.grouping import Group
 from cmkit.engine.alarms.rises import Rise
 from cmkit.engine.streaks import Flags
+from cmkit.engine.vibration.standing import StandingFaults
 from cmkit.times import to_datetime
 
 MACHINE = ""
 """The subject of every episode that is raised here."""
+_ZONES = {"warn_high": " (zone C)", "high": " (zone D)"}
 
 
 class Moment(NamedTuple):
@@ -43,8 +46,8 @@ class Moment(NamedTuple):
 
 
 class Faults:
-    def __init__(self, episodes: Episodes) -> None:
-        self.episodes = episodes
+    def __init__(self, episodes: Episodes, diagnosed: StandingFaults) -> None:
+        self.episodes, self.diagnosed = episodes, diagnosed
         self.standing: list[Fault] = []
         """Oldest first."""
         self.largest = 0
@@ -150,6 +153,12 @@ class Faults:
         )
 
     def _place(self, block: Block, now: Moment, rise: Rise) -> None:
+        # A waveform's features move one after another as its one fault grows.
+        if waveform := block.spec.waveform_of.get(rise.column):
+            for fault in self.standing:
+                if waveform in map(block.spec.waveform_of.get, fault.group.members):
+                    fault.group.add(rise)
+                    return
         groups = [fault.group for fault in self.standing]
         if not grouping.place(rise, groups, self._sizes(now), block.onset):
             self._open(now, block).group.add(rise)
@@ -190,6 +199,16 @@ class Faults:
         if block.scorer and block.scored:
             windows, naming = block.windows(begin, end), self.standing[self.largest].naming
             modes[windows] = naming.name(block.scorer, block.scored, windows.start, windows.stop)
+            if name := self._diagnosis():
+                modes[windows] = [name if mode == UNKNOWN else mode for mode in modes[windows]]
+
+    def _diagnosis(self) -> str | None:
+        return self.diagnosed.mode(e for fault in self.standing for e in fault.by_limit.values())
+
+    def _wording(self, block: Block, evidence: Evidence) -> str:
+        velocities = {f"{waveform}_velocity" for waveform in block.spec.waveform_of.values()}
+        zone = _ZONES.get(evidence.aspect, "") * (evidence.signal in velocities)
+        return self.diagnosed.message(evidence) or clause(evidence) + zone
 
     def _publish(self, block: Block, fault: Fault, row: int, worse: bool = False) -> None:
         episode, time = self.episodes.open.get(fault.key), int(block.rows.times[row])
@@ -200,6 +219,8 @@ class Faults:
             "mode": mode,
             "candidates": tuple(fault.naming.candidates.get(mode, ())),
         }
+        if mode == UNKNOWN:
+            facts["mode"] = self.diagnosed.mode(fault.by_limit.values()) or UNKNOWN
         if model and fault.peak > 1:
             facts |= {"peak_score": fault.peak * model.limit, "limit": model.limit}
         if worse:
@@ -209,11 +230,16 @@ class Faults:
         named = None if mode == UNKNOWN else mode
         taught = model.modes.taught_at(named) if model and named else None
         facts["message"] = sentence(
-            self.episodes.asset, fault.evidence, named, taught, fault.featured
+            self.episodes.asset,
+            fault.evidence,
+            named,
+            taught,
+            fault.featured,
+            partial(self._wording, block),
         )
         change: ChangeType = "updated"
-        if named and named not in fault.names_told:
-            fault.names_told.append(named)
+        if facts["mode"] not in (UNKNOWN, *fault.names_told):
+            fault.names_told.append(facts["mode"])
             change = "named"
         if episode:
             self.episodes.revise(fault.key, "escalated" if worse else change, time, **facts)

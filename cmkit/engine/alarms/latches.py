@@ -1,17 +1,21 @@
 """Switches an alarm on and off for each signal's score, and for each plain limit."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from cmkit.contracts.episode import Evidence, LimitAspect
+from cmkit.contracts.episode import Aspect, Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.alarms.rises import GROSS, STEPS, Heights, HeightTracker
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.detect.scorer import ScoredWindows
 from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Counts, Flags, Latch, running_max, streak
+from cmkit.engine.vibration import level
+from cmkit.settings.units import sensor_of
 
 LIMIT_ON_ROWS, LIMIT_OFF_ROWS, LIMIT_DEADBAND = 3, 10, 0.02
 
@@ -102,36 +106,52 @@ class ScoreLatches(Checkpointable):
 
 
 class LimitLatches(Checkpointable):
-    """A limit is known by its place in `limits`."""
+    """A limit is known by its place in `limits`. The last ones stand for diagnosed faults."""
 
-    checkpointed = ("latch", "worst")
+    checkpointed = ("latch", "worst", "levels")
 
-    def __init__(self, spec: AssetSpec) -> None:
+    def __init__(self, spec: AssetSpec, diagnosed: Sequence[str]) -> None:
+        """`diagnosed`: the signal that shows each such fault."""
         self.spec = spec
-        self.limits: list[tuple[int, LimitAspect]] = [
+        plain = [
             (column, aspect)
             for aspect, bounds in spec.limits.items()
             for column in np.flatnonzero(np.isfinite(bounds)).tolist()
         ]
+        self.limits: list[tuple[int, Aspect]] = [*plain]
+        self.limits += [(column, "diagnosed") for column in spec.columns(diagnosed)]
         self.columns = np.array([column for column, _ in self.limits], np.int64)
-        self._bounds = np.array([spec.limits[aspect][column] for column, aspect in self.limits])
-        self._signs = np.array([1.0 if "high" in aspect else -1.0 for _, aspect in self.limits])
-        room = (spec.high - spec.low)[self.columns]
-        self._deadband = np.minimum(LIMIT_DEADBAND * np.abs(self._bounds), room / 10)
+        self._tested = self.columns[: len(plain)]
+        bounds = np.array([spec.limits[aspect][column] for column, aspect in plain])
+        room = (spec.high - spec.low)[self._tested]
+        self._bounds, self._deadband = (
+            np.pad(part, (0, len(diagnosed)))
+            for part in (bounds, np.minimum(LIMIT_DEADBAND * np.abs(bounds), room / 10))
+        )
+        self._signs = np.array([-1.0 if "low" in aspect else 1.0 for _, aspect in self.limits])
+        self.levels = level.Levels(len(plain)) if plain and spec.period < WAVEFORM_PERIOD else None
         self.latch = Latch(len(self.limits))
         self.worst = np.zeros(len(self.limits))
 
-    def step(self, values: Floats, stopping: Flags | None) -> Beyond | None:
-        """values (n, Q). None while no limit's alarm is on or about to be."""
+    def step(self, values: Floats, stopping: Flags | None, faults: Floats | None) -> Beyond | None:
+        """values (n, Q), faults (n, diagnosed). None while no alarm is on or about to be."""
         if not self.limits:
             return None
-        excess = (values[:, self.columns] - self._bounds) * self._signs
+        values, rows = values[:, self._tested], 1
+        if self.levels:
+            units = (self.spec.units.get(self.spec.signals[c], "") for c in self._tested)
+            values = self.levels.step(values, [bool(sensor_of(unit)) for unit in units])
+            rows = level.SAMPLES
+        if faults is not None:
+            values = np.hstack([values, faults])
+        excess = (values - self._bounds) * self._signs
         bad, was_active = excess > 0, self.latch.active
         if self.latch.idle and not bad.any():
             return None
         # A run-down explains no value that is too high.
         waiting = None if stopping is None else stopping[:, None] & (self._signs < 0)
-        delays = _delays(self.spec, 1, LIMIT_ON_ROWS, LIMIT_OFF_ROWS, waiting)
+        on, off = 1 + (LIMIT_ON_ROWS - 1) * rows, LIMIT_OFF_ROWS * rows
+        delays = _delays(self.spec, 1, on, off, waiting)
         active = self.latch.step(bad, excess <= -self._deadband, *delays)
         worst = running_max(np.where(bad, excess, 0.0), ~(bad | active), self.worst)
         with np.errstate(divide="ignore"):
@@ -144,7 +164,8 @@ class LimitLatches(Checkpointable):
         (column, aspect), bound = self.limits[limit], float(self._bounds[limit])
         # Rounded, since the subtraction in `step` leaves a trace in the last digits.
         actual = float(f"{bound + self._signs[limit] * excess:.15g}")
-        return self.spec.evidence(column, aspect, actual, bound)
+        evidence = self.spec.evidence(column, aspect, actual, bound)
+        return evidence.model_copy(update={"unit": "dB"}) if aspect == "diagnosed" else evidence
 
     def rows_to_raise(self) -> int:
         on = _steps(self.spec, self.spec.settings.on_delay, 1, LIMIT_ON_ROWS)

@@ -20,6 +20,7 @@ from cmkit.engine.detect.scorer import ScoredWindows, WindowScorer
 from cmkit.engine.learn.model import Model
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags
+from cmkit.engine.vibration.standing import StandingFaults
 
 
 class Alarmed(NamedTuple):
@@ -39,12 +40,14 @@ class Alarmed(NamedTuple):
 
 
 class Alarm(Checkpointable):
-    checkpointed = ("by_score", "by_limit", "rows")
+    checkpointed = ("by_score", "by_limit", "diagnosed", "rows")
 
     def __init__(self, spec: AssetSpec, episodes: Episodes) -> None:
         self.spec, self.episodes = spec, episodes
-        self.by_score, self.by_limit = ScoreLatches(spec), LimitLatches(spec)
-        self.faults = Faults(episodes)
+        self.diagnosed = StandingFaults(spec.settings.layout, spec.signals)
+        self.by_score = ScoreLatches(spec)
+        self.by_limit = LimitLatches(spec, list(self.diagnosed.faults))
+        self.faults = Faults(episodes, self.diagnosed)
         self.rows = 0
         """Running rows before the present block. Time stands still while the machine does."""
 
@@ -57,7 +60,7 @@ class Alarm(Checkpointable):
     ) -> Alarmed | None:
         """stopping (n,): rows that head for a stop. None when no row is in alarm."""
         was_alarming, was_beyond = self.by_score.latch.active, self.by_limit.latch.active
-        beyond = self.by_limit.step(rows.values, stopping)
+        beyond = self.by_limit.step(rows.values, stopping, self.diagnosed.step(rows.times, True))
         scoring = self.by_score.step(scorer.model, scored, stopping) if scorer and scored else None
         count, alarmed = len(rows.times), None
         if beyond or scoring or self.faults.standing:
@@ -171,17 +174,19 @@ class Alarm(Checkpointable):
             fault.key for fault in self.faults.standing
         }:
             return
-        self.by_score, self.by_limit = ScoreLatches(self.spec), LimitLatches(self.spec)
+        self.by_score = ScoreLatches(self.spec)
+        self.by_limit = LimitLatches(self.spec, list(self.diagnosed.faults))
         self.faults.standing, self.faults.largest = [], 0
         for key, episode in episodes.items():
             self.faults.standing.append(self._adopted(key, episode))
 
     def _adopted(self, key: str, episode: Episode) -> Fault:
         signals, limits = self.spec.signals, self.by_limit.limits
-        naming = Naming(leader=episode.mode or UNKNOWN)
+        diagnosed = episode.mode in self.diagnosed.faults.values()
+        naming = Naming(leader=UNKNOWN if diagnosed else episode.mode or UNKNOWN)
         naming.candidates[naming.leader] = list(episode.candidates)
         fault = Fault(key, Group(self.rows), episode.severity, told_at=self.rows, naming=naming)
-        fault.names_told = [naming.leader]
+        fault.names_told = [episode.mode or UNKNOWN]
         fault.by_model = tuple(e for e in episode.evidence if not e.is_limit)
         if episode.peak_score and episode.limit:
             fault.peak = max(1.0, episode.peak_score / episode.limit)
@@ -193,6 +198,7 @@ class Alarm(Checkpointable):
             fault.group.add(Rise(self.rows, column, 0.0, 0, False, True))
             if (limit := (column, evidence.aspect)) in limits:
                 fault.by_limit[limits.index(limit)] = evidence
+                self.diagnosed.adopt(evidence)
         self.by_limit.latch.hold(np.isin(np.arange(len(limits)), list(fault.by_limit)))
         if episode.peak_score is not None:
             # With none of its signals left, it stands until all the others are seen to be healthy.

@@ -111,7 +111,7 @@ class Model:
         """Names the baseline: teaching a mode or moving the sensitivity does not change it."""
         left_out: dict[str, Any] = {
             "limit": True,
-            "learning": {"sensitivity"},
+            "learning": {"sensitivity"} | (set() if self.about.learning.layout else {"layout"}),
         }
         if self.about.traits == Traits():  # as in models from before there were any
             left_out["traits"] = True

@@ -77,6 +77,12 @@ def defects_of(bearings: Sequence[Bearing]) -> list[Defect]:
     return found
 
 
+def defect_names(defects: Sequence[Defect]) -> list[str]:
+    """As the catalogue has them: "bpfo", and for further bearings "bpfo2"."""
+    keys = [defect.key for defect in defects]
+    return [key + (str(n + 1) if (n := keys[:i].count(key)) else "") for i, key in enumerate(keys)]
+
+
 def highest_order(defects: Sequence[Defect]) -> float:
     """How far the spectra must reach."""
     return max([3, *(d.order for d in defects)]) * len(HARMONICS) * (1 + SPEED_RANGE + SLIP)
@@ -283,5 +289,6 @@ def _is_part_of_comb(spectra: OrderSpectra, band: int, order: float, knocks: flo
     if multiple < 2 or abs(order / (multiple * knocks) - 1) > SPEED_RANGE:
         return False
     family = spectra.pick(spectra.ratio, order * HARMONICS)[band]
-    between = spectra.pick(spectra.ratio, order * (HARMONICS - multiple // 2 / multiple))[band]
-    return bool(np.median(between) > max(np.median(family) / 3, _LINE))
+    shares = np.arange(-(-multiple // 3), 2 * multiple // 3 + 1)[:, None] / multiple
+    between = np.median(spectra.pick(spectra.ratio, order * (HARMONICS - shares))[band], axis=1)
+    return bool(between.min() > max(np.median(family) / 4, _LINE))

@@ -18,7 +18,7 @@ from cmkit.engine.vibration.spectra import (
     waveform_spectrum,
 )
 from cmkit.engine.vibration.speed import refine_speed
-from cmkit.engine.vibration.units import sensor_of
+from cmkit.settings.units import sensor_of
 
 MOST_TURNS = 200
 """Revolutions in one diagnosis. More would blur with the speed, and show sound parts too."""
@@ -61,6 +61,7 @@ class Diagnosis(NamedTuple):
             signal=signal,
             unit=self.unit,
             rpm=self.rpm,
+            findings=tuple(finding.message for finding in self.findings),
             band=(low, high),
             spectrum=_reduced(amplitude_spectrum(self.frames), 1 / self.frames.seconds),
             low_spectrum=_reduced(orders, self.waveform.step * speed),

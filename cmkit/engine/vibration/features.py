@@ -6,9 +6,9 @@ import numpy as np
 import scipy  # loads its submodules on first use
 
 from cmkit.contracts.source import Floats
-from cmkit.engine.vibration.defects import SLIP, Defect
+from cmkit.engine.vibration.defects import SLIP, Defect, defect_names
 from cmkit.engine.vibration.spectra import HANN_BINS
-from cmkit.engine.vibration.units import Sensor
+from cmkit.settings.units import sensor_of
 
 VELOCITY_BAND = (10.0, 1000.0)
 """Hz: the band of ISO 20816."""
@@ -32,11 +32,11 @@ class Features:
         self,
         rate: float,
         unit: str,
-        sensor: Sensor | None,
         defects: Sequence[Defect] = (),
         speed_doubt: float | None = None,
     ) -> None:
         """`speed_doubt` is the share by which the speed may be off; None if there is none."""
+        sensor = sensor_of(unit)
         self.rate, self.sensor, self.defects, self.speed_doubt = rate, sensor, defects, speed_doubt
         self.bands = {name: band for name, band in BANDS.items() if band[0] < _USABLE * rate / 2}
         self.units = {"velocity": "mm/s"} if sensor else {}
@@ -47,7 +47,8 @@ class Features:
 
     def of(self, samples: Floats, speed: float) -> Floats:
         """samples (n,), and the speed in Hz or NaN -> (features,). All but two are RMS values."""
-        centred = (samples - samples.mean(dtype=np.float64)).astype(np.float32)
+        mean = samples.mean(dtype=np.float64)
+        centred = (samples - mean).astype(np.float32)
         peak = float(np.abs(centred).max())
         scale = peak or 1.0
         centred /= scale  # or the fourth power of a large count would overflow
@@ -61,13 +62,16 @@ class Features:
         spectrum = scipy.fft.rfft(centred, norm="forward") * scale
         step = self.rate / len(samples)
         power = _hann_power(spectrum)
-        hertz = step * np.arange(int(max(VELOCITY_BAND[1], 3 * speed) / step) + 3)[: len(power)]
+        hertz = step * np.arange(
+            min(int(np.fmax(VELOCITY_BAND[1], 3 * speed) / step) + 3, len(power))
+        )
         low = power[: len(hertz)]
         found = []
         if self.sensor:
             low = low * self.sensor.to_velocity(np.maximum(hertz, step)) ** 2
             found.append(_band(low, step, *VELOCITY_BAND))
-        found += [variance**0.5 * peak, *shape]
+        # A vibration sensor's offset is gravity or bias. That of a pressure is its level.
+        found += [np.hypot(variance**0.5 * peak, 0 if self.sensor else mean), *shape]
         found += [_band(power, step, *band) for band in self.bands.values()]
         if self.speed_doubt is not None:
             found += [_line(low, step, order * speed, self.speed_doubt) for order in (1, 2)]
@@ -86,12 +90,6 @@ class Features:
         return _hann_power(lines)
 
 
-def defect_names(defects: Sequence[Defect]) -> list[str]:
-    """As the catalogue has them: "bpfo", and for further bearings "bpfo2"."""
-    keys = [defect.key for defect in defects]
-    return [key + (str(n + 1) if (n := keys[:i].count(key)) else "") for i, key in enumerate(keys)]
-
-
 def _hann_power(spectrum: np.ndarray) -> Floats:
     """Each bin's part of the mean square under a Hann window, from the plain one-sided spectrum."""
     padded = np.concatenate([spectrum[1:2].conj(), spectrum, spectrum[-2:-1].conj()])
@@ -107,8 +105,10 @@ def _band(power: Floats, step: float, low: float, high: float) -> float:
 
 
 def _line(power: Floats, step: float, hertz: float, doubt: float) -> float:
-    """The RMS of the highest line within a share `doubt` of a frequency; NaN if out of reach."""
-    if not 1 <= hertz / step < (len(power) - 2) / (1 + doubt):
+    """The RMS of the highest line within a share `doubt` of a frequency; 0 if out of reach."""
+    if np.isnan(hertz):
         return np.nan
+    if not 1 <= hertz / step < (len(power) - 2) / (1 + doubt):
+        return 0.0
     first, last = (max(1, round(hertz / step * (1 + side * doubt))) for side in (-1, 1))
     return float(np.sqrt(np.convolve(power[first - 1 : last + 2], np.ones(3), "valid").max()))

@@ -14,6 +14,9 @@ LEAST_SAMPLES = 256
 """Fewer give no spectrum to speak of."""
 MOST_SAMPLES = 2**20
 """Of one frame, to bound memory."""
+LEAST_RATE = 100.0
+"""Hz. Anything slower shows no shaft."""
+_LEAST_CROSSINGS = 4
 
 
 class Frame(NamedTuple):
@@ -21,6 +24,14 @@ class Frame(NamedTuple):
     end: int
     """The times of the first and the last sample."""
     samples: Floats
+
+
+def oscillates(values: Floats) -> bool:
+    """Whether consecutive samples (n,) swing about their mean, unlike a slow value repeated."""
+    above = values > values.mean()
+    crossings = np.count_nonzero(above[1:] != above[:-1])
+    changes = np.count_nonzero(values[1:] != values[:-1])
+    return bool(crossings >= _LEAST_CROSSINGS and changes >= len(values) / 10)
 
 
 def run_edges(times: Times, rate: float) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from cmkit.engine.vibration.findings import Fault, Finding
 from cmkit.engine.vibration.spectra import HANN_BINS, OrderSpectra
 from cmkit.engine.vibration.speed import is_mains
-from cmkit.engine.vibration.units import SENSORS, Sensor
+from cmkit.settings.units import SENSORS, Sensor
 
 ROUGH = 4.5
 """mm/s RMS: too much for lasting operation of most medium-sized machines."""

@@ -71,6 +71,18 @@ def _fault_tables() -> None:
 
 def _box_tables() -> None:
     op.create_table(
+        "waveforms",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("asset", sa.Integer, nullable=False),
+        sa.Column("signal", sa.Text, nullable=False),
+        sa.Column("time", Time, nullable=False),
+        sa.Column("episode_id", sa.Integer),
+        sa.Column("rate", sa.Double, nullable=False),
+        sa.Column("samples", sa.LargeBinary, nullable=False),
+        sa.Column("spectra", sa.Text),
+    )
+    op.create_index("waveforms_episode", "waveforms", ["episode_id", "asset", "signal", "time"])
+    op.create_table(
         "shelves",
         sa.Column("episode_id", sa.Integer, primary_key=True),
         sa.Column("signal", sa.Text, primary_key=True),

@@ -1,19 +1,10 @@
-"""Tells waveforms from other signals, and the shaft's speed during a frame."""
+"""Follows the shaft's speed through a frame."""
 
 import numpy as np
 
 from cmkit.contracts.source import Floats, Times
 
-_LEAST_CROSSINGS = 4
 _SPEED_STEPS = 32
-
-
-def oscillates(values: Floats) -> bool:
-    """Whether consecutive samples (n,) swing about their mean, unlike a slow value repeated."""
-    above = values > values.mean()
-    crossings = np.count_nonzero(above[1:] != above[:-1])
-    changes = np.count_nonzero(values[1:] != values[:-1])
-    return bool(crossings >= _LEAST_CROSSINGS and changes >= len(values) / 10)
 
 
 def speed_through(speed: float | tuple[Times, Floats], start: int, end: int) -> Floats:
