@@ -26,3 +26,11 @@ def pytest_runtest_makereport():
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped here: {report.longrepr}"
     return report
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A simulated daemon that is not yet started."""
+    from support.simulated import Site
+
+    return Site(tmp_path, monkeypatch)

@@ -135,6 +135,4 @@ def spec_of(settings: Settings, model: Model) -> AssetSpec:
 
 
 def _widened(blocks: Iterable[Block], signals: Sequence[str]) -> Iterator[tuple[Times, Floats]]:
-    for tags, times, values in blocks:
-        padded = np.column_stack([values, np.full(len(times), np.nan)])
-        yield times, padded[:, [tags.index(name) if name in tags else -1 for name in signals]]
+    return ((block.times, block.columns(signals)) for block in blocks)

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmkit.contracts.episode import AssetState, Episode
-from cmkit.contracts.source import Block
-from cmkit.engine.align.grid import estimate_period
+from cmkit.engine.align.period import Head
 from cmkit.engine.learn import training
 from cmkit.engine.learn.learner import Collector
 from cmkit.engine.learn.model import Model
@@ -23,7 +22,7 @@ from cmkit.engine.spec import AssetSpec, resolve
 from cmkit.engine.vibration.channel import Report
 from cmkit.errors import CmkitError, TooLittleDataError, blamed_on, suggestion
 from cmkit.settings.asset import Settings
-from cmkit.times import SECOND, parse_duration, spell_duration, to_ns
+from cmkit.times import parse_duration, spell_duration, to_ns
 
 if TYPE_CHECKING:  # the reader takes 50 MB, which a daemon on live data should not pay
     from cmkit.files import Table
@@ -31,7 +30,6 @@ if TYPE_CHECKING:  # the reader takes 50 MB, which a daemon on live data should 
 Progress = Callable[[float], None]
 Recordings = Iterable[tuple[str, "Table"]]
 Learn = int | str | datetime | timedelta
-_HEAD_ROWS = 32768
 
 
 def no_progress(done: float) -> None:
@@ -96,12 +94,19 @@ class Replay:
 
     @property
     def notes(self) -> list[str]:
-        model, late = self.runner.model, self.runner.preprocessor.aligner.late
-        lost = [f"{late} rows came too long after newer ones and were left out"] if late else []
+        model, timeline = self.runner.model, self.runner.preprocessor.aligner
+        strays = timeline.strays + (len(timeline.held[0]) if timeline.held else 0)
+        reasons = {
+            "came too long after newer ones": timeline.late,
+            "had a time far from the rows around them": strays,
+        }
+        lost = [f"{count} rows {why} and were left out" for why, count in reasons.items() if count]
         return [*self.table.warnings, *lost, *(model.about.notes() if model else ())]
 
     def __iter__(self) -> Iterator[Update]:
         for update in self._updates():
+            if update.went_back_to is not None:
+                self.states = [state for state in self.states if state[0] < update.went_back_to]
             self.states += update.states
             self.judged += sum(len(part.times) for part in update.parts)
             for change in update.changes:
@@ -217,18 +222,7 @@ def _period(
     table: Table, signals: Sequence[str], rows: int | None = None, seconds: float | None = None
 ) -> float:
     """Estimated from the start of the file, and never from beyond the part that is learned."""
-    head: list[Block] = []
-    rows = min(rows or _HEAD_ROWS, _HEAD_ROWS)
-    for block in table.blocks(signals):
-        head.append(block)
-        if sum(len(block.times) for block in head) >= rows:
-            break
-    _, times, values = zip(*head, strict=True)
-    first = np.concatenate(times)[:rows]
-    count = np.count_nonzero(first - first[0] <= (seconds or np.inf) * SECOND)
-    return estimate_period(
-        first[: max(count, 2)], np.concatenate(values)[: len(first)][: max(count, 2)]
-    )
+    return Head.of((block[1:] for block in table.blocks(signals)), seconds, rows).period
 
 
 def _learning_span(table: Table, learn: Learn) -> tuple[int | None, float | None]:

@@ -86,6 +86,7 @@ def backup(config_path: Path, folder: Path) -> None:
 
     from cmkit.config import load_config
     from cmkit.store import Store
+    from cmkit.store.recovery import back_up
 
     state = load_config(config_path).state
     if not (state / "cmkit.db").exists():
@@ -96,7 +97,7 @@ def backup(config_path: Path, folder: Path) -> None:
         raise CmkitError(f"{folder} is not empty; choose a new folder")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with Store(state) as store:
-        store.backup(folder / "cmkit.db")
+        back_up(store, folder / "cmkit.db")
     # After the database, so that every model that it names is there.
     for part in filter(Path.is_dir, state.iterdir()):
         shutil.copytree(part, folder / part.name, ignore=shutil.ignore_patterns(".*"))

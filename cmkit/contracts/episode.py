@@ -11,7 +11,7 @@ Kind = Literal["machine", "sensor", "connection", "trend"]
 Severity = Literal["advisory", "warning", "danger"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 """Least severe first."""
-EndReason = Literal["recovered", "removed"]
+EndReason = Literal["recovered", "removed", "restored"]
 AssetState = Literal["learning", "normal", "alarm", "stopped", "no-data"]
 Verdict = Literal["confirmed", "false-alarm", "planned-work"]
 LimitAspect = Literal["high", "low", "warn_high", "warn_low"]
@@ -49,6 +49,7 @@ EventType = Literal[
     "noted",
     "learned",
     "work-order",
+    "restored",
     "test",
 ]
 UNKNOWN = "unknown"

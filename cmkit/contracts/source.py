@@ -45,6 +45,13 @@ class Block(NamedTuple):
         offsets = np.rint(np.arange(len(values)) * (SECOND / rate)).astype(np.int64)
         return cls((tag,), to_ns(start) + offsets, values)
 
+    def columns(self, tags: Sequence[str]) -> Floats:
+        """(n, len(tags)), with NaN for a tag that it lacks."""
+        if tuple(tags) == self.tags:
+            return self.values
+        padded = np.column_stack([self.values, np.full(len(self.times), np.nan)])
+        return padded[:, [self.tags.index(tag) if tag in self.tags else -1 for tag in tags]]
+
 
 class Receipt(NamedTuple):
     """Asks the host to call `confirm` once everything handed over before it is safely stored.

@@ -1,4 +1,4 @@
-"""What an asset's pipeline remembers, as it is stored, and how often to store it."""
+"""An asset's state as it is stored, and how often to store it."""
 
 import time
 from typing import NamedTuple, Self
@@ -11,27 +11,28 @@ _ROWS, _LEAST_SECONDS, _MOST_SECONDS = 3600, 30, 3600
 
 class Checkpoint(NamedTuple):
     signals: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    """Empty in format 1."""
     period: float | None = None
+    period_settled: bool = False
     model_file: str | None = None
     given_file: str | None = None
-    """The shelved copy of the config's `model`."""
+    """The repository's copy of the config's `model`."""
     stages: Snapshot | None = None
-    judged_until: int | None = None
-    """How far an earlier pipeline came, while this one has not caught up with it."""
 
     def packed(self) -> bytes:
         return pack({"format": FORMAT, **self._asdict()})
 
     @classmethod
-    def unpacked(cls, packed: bytes) -> Self | None:
-        """None if it has another format."""
+    def unpacked(cls, packed: bytes) -> Self:
+        """Raises if it is damaged, or from a newer version."""
         saved = unpack(packed)
+        if saved["format"] > FORMAT:
+            raise ValueError("a newer format")
         if saved["format"] == 1:
-            saved |= {"format": 2, "stages": _stages_of_format_1(saved["memory"])}
-            del saved["memory"]
-        if saved.pop("format") != FORMAT:
-            return None
-        return cls(**saved | {"signals": tuple(saved["signals"])})
+            saved["stages"] = _stages_of_format_1(saved["memory"])
+        saved |= {key: tuple(saved.get(key, ())) for key in ("signals", "tags")}
+        return cls(**{key: saved[key] for key in cls._fields if key in saved})
 
 
 def _stages_of_format_1(old: Snapshot | None) -> Snapshot | None:

@@ -4,13 +4,16 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from cmkit.config import Config, load_config
+from cmkit.contracts.episode import Episode
 from cmkit.daemon.asset import Asset
+from cmkit.daemon.box_clock import BoxClock
+from cmkit.daemon.clock_episodes import STEP, spell_step
 from cmkit.daemon.display_runner import Snapshot
 from cmkit.daemon.health import Health
 from cmkit.daemon.sink_runner import SinkRunner
@@ -18,9 +21,11 @@ from cmkit.daemon.source_group import SourceGroup
 from cmkit.daemon.system import HangGuard, keep_memory_low, notify_systemd, only_daemon_in
 from cmkit.daemon.trainer import Trainer
 from cmkit.daemon.write_buffer import WriteBuffer
-from cmkit.errors import CmkitError
+from cmkit.engine.spec import check_signals
+from cmkit.errors import CmkitError, blamed_on
 from cmkit.models.repository import add_to_repository, prune_repository
-from cmkit.store import Store, StoreUnavailableError
+from cmkit.store import StoreUnavailableError
+from cmkit.store.recovery import open_for_daemon
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +45,9 @@ class Daemon:
         self._groups: dict[str, SourceGroup] = {}
         self._senders: dict[str, SinkRunner] = {}
         self._applied: dict[str, object] = {}
-        """What each line and outlet was made from, to tell at a reload whether it must change."""
+        """What each source and sink was made from, to tell at a reload whether it must change."""
         self._saved_cursors: dict[str, int] = {}
-        self._guard = HangGuard()
+        self._guard, self._clock = HangGuard(), BoxClock()
         self._woken = threading.Event()
         self._stopping = self._reloading = False
         self._looked_at = self._reported_at = 0.0
@@ -57,9 +62,19 @@ class Daemon:
 
     def run(self) -> None:
         """Returns when every source has ended or `stop` was called."""
+        with self.started():
+            while not self._stopping and not all(group.done for group in self._groups.values()):
+                self._woken.wait(TICK_SECONDS)
+                self._woken.clear()
+                self.tick()
+            notify_systemd("STOPPING=1")
+            self.shut_down()
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(only_daemon_in(self.config.state))
-            self.store = stack.enter_context(Store(self.config.state, self.config.box))
+            self.store = stack.enter_context(open_for_daemon(self.config.state, self.config.box))
             self._writes = WriteBuffer(self.store)
             self._trainer = Trainer(self.store, self.config, self._woken.set)
             if self.config.http:
@@ -67,12 +82,7 @@ class Daemon:
             stack.enter_context(self._guard.armed())
             self._apply(self.config)
             notify_systemd("READY=1")
-            while not self._stopping and not all(group.done for group in self._groups.values()):
-                self._woken.wait(TICK_SECONDS)
-                self._woken.clear()
-                self._tick()
-            notify_systemd("STOPPING=1")
-            self._shut_down()
+            yield
 
     def _serve(self, address: str) -> Callable[[], None]:
         from cmkit.daemon.metrics import exposition
@@ -85,7 +95,12 @@ class Daemon:
         log.info("the review page is at %s", server.url)
         return server.stop
 
-    def _tick(self) -> None:
+    def tick(self) -> None:
+        if step := self._clock.look():
+            log.warning("the box's clock has stepped %s", spell_step(step))
+            for group in [g for g in self._groups.values() if g.reader.source.live][:1]:
+                text = f"the box's clock has stepped {spell_step(step)}"
+                group.liveness.link.report("connection", STEP, text)
         for group in self._groups.values():
             group.step(self._trainer)
         look = time.monotonic() - self._looked_at >= 1
@@ -94,13 +109,13 @@ class Daemon:
         stored = self._commit()
         if look:
             self._show()
-            self._writes.maintain(self.config.retention, self._senders)
+            self._writes.maintain(self.config.retention, self._senders, self._clock.now())
         if stored and time.monotonic() - self._tidied_at > _TIDY_SECONDS:
             self._tidied_at = time.monotonic()
             assets = self._assets(self._groups.values())
             with suppress(StoreUnavailableError, OSError):
                 prune_repository(
-                    self.store, {f for a in assets for f in (a.model_file, a.given_file)}
+                    self.store, {f for a in assets for f in (a.model.file, a.model.given_file)}
                 )
         if self._reloading and not self._writes.error:
             self._reload()
@@ -170,6 +185,11 @@ class Daemon:
             fixed = ("state", "http", "box", "given_password")
             if any(getattr(config, key) != getattr(self.config, key) for key in fixed):
                 raise CmkitError("a change of state, http, box or password needs a restart")
+            for asset in self._assets(self._groups.values()):
+                new = config.assets.get(asset.name)
+                if new and asset.signals and not new.signals and new.source == asset.config.source:
+                    with blamed_on(f"{config.path}: assets.{asset.name}"):
+                        check_signals(asset.tags, new)
             self._apply(config)
         except (CmkitError, OSError) as error:
             log.error("not reloaded, so the old config goes on: %s", error)
@@ -177,9 +197,9 @@ class Daemon:
             log.info("reloaded %s", config.path)
 
     def _apply(self, config: Config) -> None:
-        """Restart the lines and outlets whose config differs, and leave the others running."""
-        shelved = cache(lambda path: add_to_repository(self.store, Path(path).read_bytes()))
-        given = {name: shelved(asset.model) for name, asset in config.assets.items() if asset.model}
+        """Restart the sources and sinks whose config differs, and leave the others running."""
+        copy_of = cache(lambda path: add_to_repository(self.store, Path(path).read_bytes()))
+        given = {name: copy_of(asset.model) for name, asset in config.assets.items() if asset.model}
         wanted: dict[str, object] = {f"sink {name}": sink for name, sink in config.sinks.items()}
         for name, source in config.sources.items():
             if assets := config.assets_of(name):
@@ -194,13 +214,14 @@ class Daemon:
             time.sleep(TICK_SECONDS)
         self.config = self._trainer.config = config
         self._applied = wanted
+        standing = self._episodes_by_source(config)
         for name in config.sources:
             if f"source {name}" in wanted and name not in self._groups:
-                self._groups[name] = SourceGroup(
-                    name, config, self._writes, self._guard, self._woken.set
+                group = self._groups[name] = SourceGroup(
+                    name, config, self._writes, self._guard, self._clock, self._woken.set
                 )
-                self._groups[name].start(given, self._trainer)
-        self._reconcile_episodes()
+                group.start(given, standing[name], self._trainer)
+        self._commit()
         for name in config.sinks.keys() - self._senders.keys():
             self._senders[name] = SinkRunner(
                 name, config.create_sink(name), config.sinks[name], self._writes
@@ -211,16 +232,17 @@ class Daemon:
         self._report(everything=True)
         log.info("watching %d assets; state in %s", len(config.assets), config.state)
 
-    def _reconcile_episodes(self) -> None:
-        """Make the store's open episodes those of the pipelines, and end the orphans."""
-        stored = defaultdict(list)
+    def _episodes_by_source(self, config: Config) -> defaultdict[str, list[Episode]]:
+        """The open episodes. Those whose asset or source has left the config are ended."""
+        sources = {name: asset.source for name, asset in config.assets.items()}
+        in_use = {source: source for source in sources.values()}
+        standing = defaultdict(list)
         for episode in self._writes.open_episodes():
-            if not any(group.liveness.adopt(episode) for group in self._groups.values()):
-                stored[episode.asset].append(episode)
-        for asset in self._assets(self._groups.values()):
-            asset.reconcile(stored.pop(asset.name, []))
-        for orphans in stored.values():
-            self._writes.reconcile(orphans, [], time.time_ns())
+            if source := (in_use if episode.kind == "connection" else sources).get(episode.asset):
+                standing[source].append(episode)
+            else:
+                self._writes.end(episode, self._clock.now())
+        return standing
 
     def _stop_groups(self, groups: list[SourceGroup]) -> None:
         for group in groups:
@@ -252,7 +274,7 @@ class Daemon:
         for sender in senders:
             del self._senders[sender.name]
 
-    def _shut_down(self) -> None:
+    def shut_down(self) -> None:
         groups = list(self._groups.values())
         self._report(everything=True)
         self._show()
@@ -265,7 +287,7 @@ class Daemon:
         for sender in self._senders.values():
             sender.drain(2.0 if self._stopping else _PATIENCE_AT_EXIT, hurry=self._stopping)
         self._stop_senders(list(self._senders.values()))
-        self._writes.maintain(self.config.retention, self.config.sinks)
+        self._writes.maintain(self.config.retention, self.config.sinks, self._clock.now())
         self._writes.batch.health = self.health.report()[1] | {"status": "stopped"}
         if not self._commit():
             raise CmkitError(f"the latest results could not be stored: {self._writes.error}")

@@ -42,13 +42,13 @@ class Health:
             rejected = Counter(dict(group.context.counts))
             for asset in group.assets.values():
                 if asset.dropped:
-                    rejected.update(asset.dropped)
+                    rejected.update(+asset.dropped)
             behind = group.reader.behind
             health.sources[group.name] = {"up": not problem, "behind": behind, "rejected": rejected}
             health.problems += [f"source {group.name}: {problem}"] if problem else []
             if behind:
                 health.problems.append(f"source {group.name}: over capacity, so it has to wait")
-            health.problems += [] if problem else group.liveness.problems()
+            health.problems += [] if problem else group.problems()
             standing = list(group.context.problems.items())
             health.notes += [redact(f"source {group.name}: {s}: {p}") for s, p in standing[:50]]
         for sender in senders:

@@ -1,4 +1,4 @@
-"""Lets an asset's rows wait for company, since judging three costs hardly more than judging one.
+"""Batches an asset's rows to share the cost of a scoring call.
 
 An alarm needs several abnormal rows, so rows wait only until one comes that could decide it.
 """

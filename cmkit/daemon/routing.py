@@ -1,4 +1,4 @@
-"""Deals a source's blocks out to its assets, each in its own order of signals."""
+"""Routes a source's blocks to its assets, each in its own order of signals."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cmkit.contracts.source import Block, Floats, Times
+
+Part = tuple[list[int], Times, Floats]
+"""Places among the asset's signals, times (n,) and values (n, len(places))."""
 
 
 class Route(NamedTuple):
@@ -38,7 +41,7 @@ class Router:
         for asset, parts in shares.items():
             width = self._widths[asset]
             if any(len(route.places) < width for route, _, _ in parts):
-                yield asset, *_interleave(parts, width)
+                yield asset, *interleave([(r.places, t, v) for r, t, v in parts], width)
                 continue
             _, times, values = parts[0]
             if len(parts) > 1:
@@ -61,14 +64,14 @@ class Router:
         return routes
 
 
-def _interleave(parts: list[tuple[Route, Times, Floats]], width: int) -> tuple[Times, Floats]:
+def interleave(parts: list[Part], width: int) -> tuple[Times, Floats]:
     """Parts that each hold some of the signals -> one row per time, where the first value wins."""
     every = np.sort(np.concatenate([times for _, times, _ in parts]), kind="stable")
-    every = every[np.append(True, every[1:] != every[:-1])]
+    every = every[np.diff(every, prepend=every[:1] - 1) != 0]
     joined = np.full((len(every), width), np.nan)
-    for route, times, values in reversed(parts):
+    for places, times, values in reversed(parts):
         rows = np.searchsorted(every, times)
-        for place, column in zip(route.places, values.T, strict=True):
+        for place, column in zip(places, values.T, strict=True):
             present = np.flatnonzero(~np.isnan(column))[::-1]
             joined[rows[present], place] = column[present]
     return every, joined

@@ -1,20 +1,28 @@
-"""One source with its assets: takes what was read, and puts it through their pipelines."""
+"""One source with its assets: takes what was read, and hands each asset its rows."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from cmkit.config import Config
-from cmkit.contracts.source import Block, Floats, Times
+from cmkit.contracts.episode import Episode
+from cmkit.contracts.source import Block, Floats, Receipt, Times
 from cmkit.daemon.asset import Asset
+from cmkit.daemon.box_clock import BoxClock
+from cmkit.daemon.clock_episodes import ClockEpisodes
 from cmkit.daemon.liveness import HUNG_SECONDS, LivenessMonitor, stuck_for
 from cmkit.daemon.micro_batcher import MicroBatcher, Share
+from cmkit.daemon.resume import resume
 from cmkit.daemon.routing import Router
+from cmkit.daemon.sender_clocks import SenderClocks
 from cmkit.daemon.source_runner import SourceRunner
 from cmkit.daemon.system import HangGuard, HungError
 from cmkit.daemon.trainer import Trainer
 from cmkit.daemon.write_buffer import WriteBuffer
+from cmkit.engine.gate import pace
 from cmkit.errors import suggestion
 from cmkit.settings.secrets import describe
 from cmkit.store import AssetStatus
@@ -22,12 +30,11 @@ from cmkit.times import SECOND, iso, to_datetime
 
 log = logging.getLogger(__name__)
 
-MOST_HELD_VALUES = 4_000_000
-"""What may wait for an asset's model. A live source's rows are given up beyond that."""
 MANY_ASSETS = 100
 """With fewer on a source, there is time to judge each row as it comes."""
 _MOST_STUCK_THREADS = 5
 _PAUSE_AFTER_ERROR, _PAUSE_AFTER_HANG = 30.0, 600.0
+_MANY_ROWS = 10**6
 
 
 class SourceGroup:
@@ -37,24 +44,32 @@ class SourceGroup:
         config: Config,
         writes: WriteBuffer,
         guard: HangGuard,
+        clock: BoxClock,
         wake: Callable[[], None],
     ) -> None:
-        self.name, self._writes, self._guard = name, writes, guard
+        self.name, self._writes, self._guard, self._clock = name, writes, guard, clock
         self.context = config.source_context(name)
         self._new_reader: Callable[[], SourceRunner] = lambda: SourceRunner(
             config.create_source(name, self.context), wake
         )
         self.reader = self._new_reader()
         self.assets = {
-            asset: Asset(asset, own, writes, self.context.units)
+            asset: Asset(asset, own, writes, self.context.units, self.reader.source.live)
             for asset, own in config.assets_of(name).items()
         }
-        self.liveness = LivenessMonitor(name, self.assets, writes)
+        self.liveness = LivenessMonitor(name, self.assets, writes, clock)
+        self._clocks = {name: SenderClocks(asset, clock) for name, asset in self.assets.items()}
+        self._clock_episodes = {
+            name: ClockEpisodes(asset, self._clocks[name], self.liveness.notices[name])
+            for name, asset in self.assets.items()
+        }
         self.ended = False
         self._router: Router | None = None
         self._batcher = MicroBatcher(lambda asset: self.assets[asset].decisive_time)
         self._waiting: dict[str, Asset] = {}
+        """The assets that want a model."""
         self._paused_until: dict[str, float] = {}
+        """For each asset whose detector has failed."""
         self._stuck: list[SourceRunner] = []
         self._units_known = 0
         self._judged_before: dict[str, int | None] = {}
@@ -71,25 +86,42 @@ class SourceGroup:
             return f"source {self.name}: {self.reader.error}"
         sent = {tag for tags in self._tags_seen for tag in tags}
         for name, asset in self.assets.items():
-            if problem := asset.failure or asset.starving:
+            if problem := asset.model.failure or asset.too_many_gaps:
                 return f"{name}: {problem}"
             if sent and (absent := [tag for tag in asset.tags if tag not in sent]):
                 return f"{name}: {self.name} has no tag {absent[0]!r}{suggestion(absent[0], sent)}"
         return ""
 
+    def problems(self) -> list[str]:
+        unstored = (f"{n}: {a.model.problem}" for n, a in self._waiting.items() if a.model.problem)
+        return [*self.liveness.problems(), *unstored]
+
     def status(self, name: str) -> AssetStatus:
         status = self.assets[name].status()
-        if name not in self.liveness.blind:
-            return status
-        return replace(status, state="no-data", note=self.liveness.why_blind(name) or status.note)
+        why = self.liveness.why_blind(name)
+        # At a stop, the state that it had stays on record.
+        if name in self.liveness.blind and (why or not self.reader.stopping):
+            return replace(status, state="no-data", note=why or self.assets[name].model.note)
+        return replace(status, note=why) if why else status
 
-    def start(self, given: Mapping[str, str], trainer: Trainer) -> None:
-        """given: the shelved copy of each asset's `model`, for those that have one."""
+    def start(
+        self, given: Mapping[str, str], standing: Sequence[Episode], trainer: Trainer
+    ) -> None:
+        """given: the repository's copy of each `model`. standing: its open episodes."""
+        own: dict[str, list[Episode]] = {name: [] for name in self.assets}
+        for episode in standing:
+            if not self.liveness.adopt(episode):
+                own[episode.asset].append(episode)
+        active = self._writes.store.active_models()
+
+        def take_up(asset: Asset) -> None:
+            if resume(asset, own[asset.name], active.get(asset.name)):
+                trainer.install(asset.name, given[asset.name])
+
         for name, asset in self.assets.items():
-            if asset.restore(given.get(name)):
-                trainer.install(name, given[name])
-            self._guarded(asset, 10**6, asset.replay)
-            self._judged_before[name] = asset.judged_until
+            asset.model.given_file = given.get(name)
+            self._guarded(asset, _MANY_ROWS, take_up, asset)
+            self._judged_before[name] = asset.newest
         self.offer_models(self._writes.store.active_models())
         runners = (asset.runner for asset in self.assets.values() if asset.runner)
         self.context.history = max(
@@ -97,9 +129,11 @@ class SourceGroup:
         )
         self.liveness.nothing_comes()
         self._tell_progress()
-        latest_first = sorted(self.assets.values(), key=lambda asset: -(asset.floor or 0))
+        floors = [(self._resume_at(asset), asset) for asset in self.assets.values()]
         self.context.since_of = {
-            tag: to_datetime(a.floor) if a.floor else None for a in latest_first for tag in a.tags
+            tag: to_datetime(floor) if floor else None
+            for floor, asset in sorted(floors, key=lambda pair: -(pair[0] or 0))
+            for tag in asset.tags
         }
         self.reader.thread.start()
 
@@ -109,33 +143,45 @@ class SourceGroup:
         if not self.ended and (live or not (self._waiting or self._writes.error)):
             finished = self.reader.finished
             blocks, receipts = self.reader.take()
-            shares = list(self._route(blocks, live)) if blocks else []
-            if live and len(self.assets) >= MANY_ASSETS:
-                hurry = finished or self.reader.stopping or any(r.urgent for r in receipts)
-                shares, receipts = self._batcher.release_due(shares, receipts, hurry)
-            for name, times, values in shares:
-                asset = self.assets[name]
-                self._guarded(asset, len(times), self._take, asset, times, values)
-            self._writes.receipts += receipts
+            self.deliver(blocks, live, receipts, hurry=finished or self.reader.stopping)
             if finished:
                 self._finish()
         for asset in list(self._waiting.values()):
-            self._guarded(asset, 10**6, asset.train, trainer)
+            self._guarded(asset, _MANY_ROWS, self._train, asset, trainer)
+
+    def deliver(
+        self, blocks: list[Block], live: bool, receipts: Sequence[Receipt] = (), hurry: bool = False
+    ) -> None:
+        shares = list(self._route(blocks, live)) if blocks else []
+        if live and len(self.assets) >= MANY_ASSETS:
+            hurry = hurry or any(receipt.urgent for receipt in receipts)
+            shares, receipts = self._batcher.release_due(shares, list(receipts), hurry)
+        for name, times, values in shares:
+            asset = self.assets[name]
+            self._guarded(asset, len(times), self._take, asset, times, values, live)
+        self._writes.receipts += receipts
 
     def look(self) -> None:
         """The slower duties, about once a second."""
         self._tell_progress()
-        for asset in self._waiting.values():
-            runner = asset.runner
-            held = sum(rows.values.size + 50 for rows in runner.backlog) if runner else 0
-            if runner and self.reader.source.live and held > MOST_HELD_VALUES:
-                asset.dropped["training"] += runner.drop_backlog()
-                log.warning("%s: training is slow, so some rows are not judged", asset.name)
+        for asset in list(self._waiting.values()):
+            self._guarded(asset, _MANY_ROWS, self._proceed_if_overdue, asset)
+        for name, until in list(self._paused_until.items()):
+            if time.monotonic() > until:
+                del self._paused_until[name]
+                if runner := self.assets[name].runner:
+                    runner.detecting = True
+                    runner.preprocessor.interrupt()
         if self.done:
             self.liveness.nothing_comes()
         if self.ended or not self.reader.source.live:
             return
         self.liveness.look(self.reader)
+        for name, asset in self.assets.items():
+            if self._clocks[name].busy or self.liveness.notices[name].open:
+                self._guarded(
+                    asset, 0, self._clock_episodes[name].expire, self.liveness.patience(asset)
+                )
         self._stuck = [reader for reader in self._stuck if reader.thread.is_alive()]
         if stuck_for(self.reader) > 2 * HUNG_SECONDS and len(self._stuck) < _MOST_STUCK_THREADS:
             log.warning("%s: the source hangs; starting another in its place", self.name)
@@ -145,9 +191,14 @@ class SourceGroup:
             self.reader.thread.start()
 
     def offer_models(self, active: Mapping[str, str]) -> None:
+        def offer(asset: Asset) -> None:
+            if asset.runner and asset.model.offer(asset.runner, active.get(asset.name)):
+                asset.record(asset.runner.resume())
+                asset.checkpoint()
+
         for name, asset in self.assets.items():
-            if active.get(name) != asset.model_file:
-                self._guarded(asset, 10**6, asset.offer, active.get(name))
+            if active.get(name) != asset.model.file:
+                self._guarded(asset, _MANY_ROWS, offer, asset)
 
     def _route(self, blocks: list[Block], live: bool) -> Iterator[Share]:
         if not live:
@@ -162,40 +213,54 @@ class SourceGroup:
             self._units_known = len(self.context.units)
             for asset in self.assets.values():
                 asset.learn_units()
-        for name, times, values in self._router.route(blocks, sort=live):
-            asset = self.assets[name]
-            if live:
-                times, values = self.liveness.plausible(asset, times, values)
-            if self._paused_until.get(name, 0) > time.monotonic():
-                asset.dropped["detector"] += len(times)
-            elif len(times):
-                yield name, times, values
+        return self._router.route(blocks, sort=live)
 
-    def _take(self, asset: Asset, times: Times, values: Floats) -> None:
-        newest = asset.newest
-        is_news = newest is None or times.max() > newest
-        if is_news:
-            self.liveness.wake(asset.name)
-        asset.take(times, values)
-        if is_news:
-            self.liveness.hear(asset.name, int(times[-1] - times[0]) / SECOND)
-        if problem := asset.starving:
+    def _take(self, asset: Asset, times: Times, values: Floats, live: bool) -> None:
+        name, clocks = asset.name, self._clocks[asset.name]
+        if live:
+            if len(times) > 1 and (times[1:] < times[:-1]).any():
+                order = np.argsort(times, kind="stable")
+                times, values = times[order], values[order]
+            times, values = clocks.correct(times, values)
+        before = asset.newest
+        if len(times):
+            asset.take(times, values)
+        if asset.newest is not None and asset.newest != before:
+            self.liveness.hear(name, int(times[-1] - times[0]) / SECOND)
+            if asset.runner:
+                clocks.heard(asset.newest)
+        if clocks.busy:
+            self._clock_episodes[name].update()
+        if problem := asset.too_many_gaps:
             asset.score = None
-            self.liveness.cannot_judge(asset.name, problem)
+            if asset.runner and pace.SUBJECT not in asset.runner.episodes.open:
+                self.liveness.cannot_judge(name, problem)
+
+    @staticmethod
+    def _train(asset: Asset, trainer: Trainer) -> None:
+        if asset.runner and asset.model.train(asset.runner, trainer):
+            asset.record(asset.runner.resume())
+            asset.checkpoint()
+
+    @staticmethod
+    def _proceed_if_overdue(asset: Asset) -> None:
+        if asset.runner and asset.model.is_overdue(asset.runner):
+            log.warning("%s: its model is slow to come, so its rows go on without it", asset.name)
+            asset.record(asset.runner.proceed())
 
     def _finish(self) -> None:
         self.ended = True
         if self.reader.exhausted:
             for asset in self.assets.values():
-                self._guarded(asset, 10**6, asset.finish)
+                self._guarded(asset, _MANY_ROWS, asset.finish)
                 until = self._judged_before[asset.name]
-                if until and (asset.newest or 0) <= until:
+                if until and asset.newest == until:
                     since = iso(to_datetime(until))
                     log.info("%s: no row is newer than those judged, up to %s", asset.name, since)
             log.info("%s: the source has ended", self.name)
 
     def _guarded(self, asset: Asset, rows: int, work: Callable[..., None], *args: object) -> None:
-        """A detector that throws or hangs blinds its own asset for a while, and that is said."""
+        """A detector that throws or hangs is left out for a while, and that is said."""
         try:
             self._guard.allow(HUNG_SECONDS + rows / 1000)
             try:
@@ -208,13 +273,19 @@ class SourceGroup:
             log.error("%s: %s", asset.name, describe(error), exc_info=True)
             asset.break_off(describe(error))
             self.liveness.cannot_judge(asset.name, describe(error))
-        if asset.waiting:
+        if asset.wants_model:
             self._waiting[asset.name] = asset
         else:
             self._waiting.pop(asset.name, None)
 
+    def _resume_at(self, asset: Asset) -> int | None:
+        """From where the source should deliver again, even if the asset's time is wrong."""
+        if not self.reader.source.live:
+            return asset.timeline.resume_at if asset.timeline else None
+        return asset.floor and min(asset.floor, self._clock.now())
+
     def _tell_progress(self) -> None:
-        floors = [asset.floor for asset in self.assets.values()]
+        floors = [self._resume_at(asset) for asset in self.assets.values()]
         known = [floor for floor in floors if floor is not None]
         # For a new asset a recording starts over; a device need not repeat its history for all.
         if known and (self.reader.source.live or len(known) == len(floors)):

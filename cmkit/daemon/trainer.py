@@ -19,11 +19,18 @@ _PATIENCE = 600.0
 """Seconds after which a training that has not ended stops holding up the others."""
 
 
+class Training(Future[str]):
+    """Gives the file of the asset's new, active model."""
+
+    problem = ""
+    """Why the model cannot be stored, while that is tried again and again."""
+
+
 class Trainer:
     def __init__(self, store: Store, config: Config, wake: Callable[[], None]) -> None:
         self.config = config
         self._store, self._wake = store, wake
-        self._latest: Future[str] | None = None
+        self._latest: Training | None = None
         self._started = 0.0
 
     @property
@@ -31,14 +38,13 @@ class Trainer:
         latest = self._latest
         return latest is None or latest.done() or time.monotonic() - self._started > _PATIENCE
 
-    def start(self, asset: str, training_set: TrainingSet) -> Future[str]:
-        """The future gives the file of the asset's new, active model."""
-        self._latest = future = Future[str]()
+    def start(self, asset: str, training_set: TrainingSet, retry: bool) -> Training:
+        self._latest = future = Training()
         self._started = time.monotonic()
 
         def work() -> None:
             try:
-                future.set_result(self._train(asset, training_set))
+                future.set_result(self._train(asset, training_set, future, retry))
             except BaseException as error:
                 future.set_exception(error)
             self._wake()
@@ -52,12 +58,16 @@ class Trainer:
         taught = adopt_library(self.config, self._store, asset, given)
         register(self._store, asset, file if taught is given else taught, origin="given")
 
-    def _train(self, asset: str, training_set: TrainingSet) -> str:
+    def _train(self, asset: str, training_set: TrainingSet, job: Training, retry: bool) -> str:
         model = train(training_set)
         while True:
             try:
                 taught = adopt_library(self.config, self._store, asset, model)
                 return register(self._store, asset, taught, origin="learned")
             except (CmkitError, OSError) as error:
-                log.warning("%s: cannot keep its model yet: %s", asset, error)
+                if not retry:
+                    raise
+                if not job.problem:
+                    log.warning("%s: cannot store its model yet: %s", asset, error)
+                job.problem = f"its model cannot be stored: {error}"
                 time.sleep(2)

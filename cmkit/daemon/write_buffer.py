@@ -4,9 +4,9 @@ cannot be written for a while."""
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
-from cmkit.contracts.episode import Episode, Event, stable_id
+from cmkit.contracts.episode import AssetState, Episode, Event, stable_id
 from cmkit.contracts.source import Receipt
 from cmkit.engine.alarms.episodes import Change
 from cmkit.store import Batch, Retention, Store, StoreUnavailableError
@@ -47,9 +47,25 @@ class WriteBuffer:
     def end(self, episode: Episode, at: int) -> None:
         """Close an episode that nothing watches any more."""
         at = max(at, to_ns(episode.started_at))
-        self.record(
-            [Change("cleared", at, episode.model_copy(update={"ended_at": to_datetime(at)}))]
-        )
+        facts = {"ended_at": to_datetime(at), "end_reason": "removed"}
+        self.record([Change("cleared", at, episode.model_copy(update=facts))])
+
+    def replace(self, old: Episode, new: Episode) -> Episode:
+        """Revise an open episode in a way that may change its identity."""
+        if new != old:
+            self._open[identity(new)] = self._open.pop(identity(old))
+            self.record([Change("updated", time.time_ns(), new)])
+            self.release_updates()
+        return new
+
+    def record_states(
+        self, asset: str, states: Sequence[tuple[int, AssetState]], went_back_to: int | None = None
+    ) -> None:
+        batch = self.batch
+        if went_back_to is not None:
+            batch.went_back[asset] = min(went_back_to, batch.went_back.get(asset, went_back_to))
+            batch.states = [s for s in batch.states if s[0] != asset or s[1] < went_back_to]
+        batch.states += [(asset, *change) for change in states]
 
     def reconcile(self, stored: Iterable[Episode], own: Iterable[Episode], at: int) -> None:
         """Replace the open episodes `stored` by a pipeline's `own`."""
@@ -145,9 +161,9 @@ class WriteBuffer:
             self._confirm()
         return False
 
-    def maintain(self, retention: Retention, sinks: Collection[str]) -> None:
+    def maintain(self, retention: Retention, sinks: Collection[str], now: int) -> None:
         try:
-            self.dropped.update(self.store.maintain(retention, sinks))
+            self.dropped.update(self.store.maintain(retention, sinks, now))
         except StoreUnavailableError as error:
             self._fail(error)
 

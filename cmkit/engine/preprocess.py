@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cmkit.contracts.source import Floats, Times
-from cmkit.engine.align.grid import Aligner, Rows
+from cmkit.engine.align.grid import Rows
 from cmkit.engine.align.sporadic import Sporadic
+from cmkit.engine.align.timeline import Timeline
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.derive.codes import ErrorCodes
 from cmkit.engine.derive.stage import Derivation
@@ -58,7 +59,7 @@ class Preprocessor(Checkpointable):
 
     def __init__(self, spec: AssetSpec) -> None:
         self.spec = spec
-        self.aligner = Aligner(spec.period, spec.settings.lateness, spec.holds)
+        self.aligner = Timeline(spec.period, spec.settings.lateness, spec.holds)
         self.sporadic = Sporadic(spec.signals)
         self.gate = Gate(spec)
         self.run_down = RunDown(self.gate, spec)
@@ -126,7 +127,7 @@ class Preprocessor(Checkpointable):
 
     def next_recording(self) -> None:
         """Take the next samples as another recording, whatever their times."""
-        self.aligner = Aligner(self.spec.period, self.spec.settings.lateness, self.spec.holds)
+        self.aligner = Timeline(self.spec.period, self.spec.settings.lateness, self.spec.holds)
         self.sporadic.forget_values()
         self.gate = Gate(self.spec)
         self.interrupt()

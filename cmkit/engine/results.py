@@ -74,6 +74,8 @@ class Update:
     """Episodes that were raised, revised or cleared."""
     states: list[tuple[int, AssetState]] = field(default_factory=list)
     """Each change of the asset's state, with its time."""
+    went_back_to: int | None = None
+    """The time that a wrong clock came back to. Earlier states from that time on are void."""
 
     @property
     def verdicts(self) -> Verdicts:

@@ -31,7 +31,7 @@ class Runner(Checkpointable):
 
     checkpointed = (
         *("episodes", "preprocessor", "sensors", "learner", "detection", "alarm", "states"),
-        *("pace", "rules"),
+        *("pace", "rules", "asking"),
     )
 
     def __init__(self, spec: AssetSpec, model: Model | None = None, *, asks: bool = True) -> None:
@@ -48,6 +48,10 @@ class Runner(Checkpointable):
         self.states = StateTracker(spec.period)
         self.backlog: deque[Rows] = deque()
         self.model: Model | None = None
+        self.detecting = True
+        """While False, as after an error of the detector, only limits and sensor checks run."""
+        self.asking = False
+        self._waits = True
         if model:
             self.use(model)
 
@@ -63,7 +67,7 @@ class Runner(Checkpointable):
         """Work through the backlog and `more`, up to the row at which a model is wanted."""
         self.backlog += more
         update = Update()
-        while self.backlog and (room := self.learner.rows_left) != 0:
+        while self.backlog and (room := self._room if self._waits else None) != 0:
             rows = self.backlog.popleft()
             if room and len(rows.times) > room:
                 self.backlog.appendleft(rows.cut(room))
@@ -71,13 +75,15 @@ class Runner(Checkpointable):
             for segment in self.preprocessor.segments(rows):
                 self._step(segment, update)
         update.changes = self.episodes.take_changes()
-        update.states = self.states.take_changes()
+        update.states, update.went_back_to = self.states.take_changes()
         return update
 
     def _step(self, segment: Segment, update: Update) -> None:
         if segment.ended:
             self.detection.end_run()
-        self.learner.step(segment)
+        # A fault that a lost model found must not become part of the next one.
+        if self.model or not any(episode.model for episode in self.episodes.open.values()):
+            self.learner.step(segment)
         self.pace.step(segment)
         broken_rule = self.rules.step(segment.rows)
         if not segment.running:
@@ -87,7 +93,7 @@ class Runner(Checkpointable):
             self.states.stopped(segment, self.spec.gate_column)
             return
         checked = self.sensors.check(segment)
-        scored = self.detection.step(checked)
+        scored = self.detection.step(checked) if self.detecting else None
         alarmed = self.alarm.step(segment.rows, segment.stopping, self.detection.scorer, scored)
         if broken_rule is not None:
             alarmed = Alarmed.also(broken_rule, alarmed, scored)
@@ -97,7 +103,20 @@ class Runner(Checkpointable):
 
     @property
     def wants_model(self) -> bool:
-        return self.learner.rows_left == 0
+        return self._room == 0
+
+    @property
+    def _room(self) -> int | None:
+        return 0 if self.asking else self.learner.rows_left
+
+    def ask_now(self) -> None:
+        """Want a model from what has been learned so far."""
+        self.asking = True
+
+    def proceed(self) -> Update:
+        """Stop holding rows back for the model that it wants."""
+        self._waits = False
+        return self.resume()
 
     def training_set(self) -> TrainingSet:
         return self.learner.training_set(self.preprocessor)
@@ -108,10 +127,13 @@ class Runner(Checkpointable):
         self.sensors.follow(model)
         self.rules.follow(model)
         self.learner.follow(model)
+        self.asking, self._waits = False, True
 
     def postpone(self) -> None:
         """No model could be made. Go on, and ask again later."""
-        self.learner.postpone()
+        if not self.learner.rows_left:
+            self.learner.postpone()
+        self.asking, self._waits = False, True
 
     def drop_backlog(self) -> int:
         """Give up the rows that wait, which leaves a gap. Returns how many."""

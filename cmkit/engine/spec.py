@@ -129,6 +129,10 @@ class AssetSpec:
             return values
         return np.where((values >= self.low) & (values <= self.high), values, np.nan)
 
+    def breaches(self, values: Floats) -> bool:
+        """Whether any of values (n, q) is beyond a plain limit."""
+        return bool((np.isnan(self.within_limits(values)) & ~np.isnan(values)).any())
+
     def evidence(
         self,
         column: int,

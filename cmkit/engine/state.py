@@ -27,10 +27,15 @@ class StateTracker(Checkpointable):
         """Whether the latest window could be scored."""
         self.short_runs = 0
         """How many runs in a row were ended by a gap before their first window was full."""
+        self.warming_up = False
+        """Whether rows come, but the run's first window is not yet full."""
+        self._silent = False
+        self._went_back_to: int | None = None
         self._changes: list[tuple[int, AssetState]] = []
 
     def stopped(self, segment: Segment, gate: int | None) -> None:
         self._begin(segment)
+        self.warming_up = False
         unknown = np.isnan(segment.rows.values[:, gate])
         self._enter_each(segment, np.where(unknown, _NO_DATA, _STOPPED))
 
@@ -46,6 +51,7 @@ class StateTracker(Checkpointable):
             short = model and 0 < segment.ended < model.shape.window
             self.short_runs = self.short_runs + 1 if short else 0
         self._begin(segment)
+        self.warming_up = bool(model) and not scored and not self.scoring
         steady = self.state == "normal" and self.scoring and not alarmed
         if steady and (not scored or scored.left_out is None) and not np.isnan(values).any():
             return
@@ -62,13 +68,29 @@ class StateTracker(Checkpointable):
         codes[np.isnan(values).all(axis=1)] = _NO_DATA
         self._enter_each(segment, codes)
 
-    def take_changes(self) -> list[tuple[int, AssetState]]:
-        changes, self._changes = self._changes, []
-        return changes
+    def fall_silent(self) -> list[tuple[int, AssetState]]:
+        """No rows come. -> the change of state, which the next rows undo if they leave no gap."""
+        changed = not self._silent and self.state != "no-data"
+        self._silent = True
+        return [(self.last_time + self._period, "no-data")] if changed else []
+
+    def take_changes(self) -> tuple[list[tuple[int, AssetState]], int | None]:
+        """-> as `Update.states` and `Update.went_back_to`."""
+        taken = self._changes, self._went_back_to
+        self._changes, self._went_back_to = [], None
+        return taken
 
     def _begin(self, segment: Segment) -> None:
-        if segment.rows.after_gap:
+        first = int(segment.rows.times[0])
+        if segment.rows.after_gap and self.last_time and first < self.last_time:
+            self._changes = [change for change in self._changes if change[0] < first]
+            self._went_back_to, self.state = min(first, self._went_back_to or first), "no-data"
+            self._changes.append((first, "no-data"))
+        elif segment.rows.after_gap:
             self._enter("no-data", self.last_time + self._period)
+        elif self._silent and self.state != "no-data":
+            self._changes.append((self.last_time + self._period, self.state))
+        self._silent = False
         if segment.ended:
             self.scoring = False
         self.last_time = int(segment.rows.times[-1])

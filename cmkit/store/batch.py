@@ -47,6 +47,10 @@ class Batch:
     """An id that is already stored is skipped. The store fills in `review` and `muted`."""
     states: list[tuple[str, int, AssetState]] = field(default_factory=list)
     """(asset, time in nanoseconds, the state from then on)."""
+    went_back: dict[str, int] = field(default_factory=dict)
+    """For each asset, a time from which its stored states are void. Applied before `states`."""
+    renames: dict[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each asset, new names for the signals of its stored samples. Applied first."""
     status: dict[str, AssetStatus] = field(default_factory=dict)
     checkpoints: dict[str, tuple[int, bytes]] = field(default_factory=dict)
     waveforms: list[WaveformSnapshot] = field(default_factory=list)

@@ -7,7 +7,7 @@ from sqlalchemy import URL, inspect, text
 
 from cmkit.contracts.episode import Event
 from cmkit.errors import CmkitError
-from cmkit.store import history
+from cmkit.store import history, recovery
 from cmkit.store.database import PATIENCE, create_view, sqlite_engine, transaction, upgrade
 from cmkit.store.remote import MYSQL, server_engine
 from cmkit.store.views import FAULT_VIEWS
@@ -35,6 +35,7 @@ class Mirror:
     def apply(self, event: Event) -> None:
         """An event that was applied before changes nothing."""
         with transaction(self.engine, PATIENCE) as db:
+            recovery.follow_restore(db, event)
             if not history.is_known(db, event):
                 history.record(db, event)
 

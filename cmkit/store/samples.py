@@ -1,7 +1,7 @@
 """Raw input rows, kept as the bytes of their arrays: a row per value would cost 50 times more."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from operator import itemgetter
 from sqlite3 import Connection
@@ -48,6 +48,25 @@ def append(db: Connection, numbers: NameIds, items: Iterable[tuple[str, int, Blo
             small.append((numbers[asset], position, numbers[block.tags], *pack(block)))
     bulk.insert(db, "INSERT INTO recent_samples {}", small)
     _file(db, numbers, large)
+
+
+def rename(db: Connection, numbers: NameIds, asset: str, names: Mapping[str, str]) -> None:
+    """Give an asset's stored signals new names. Two may trade theirs."""
+    tag_lists, number = TagLists(db), numbers[asset]
+    own_episodes = "episode_id IN (SELECT id FROM cmkit_episodes WHERE asset = ?)"
+    for table, own, key in (
+        ("chunks", "asset = ?", number),
+        ("recent_samples", "asset = ?", number),
+        ("kept", own_episodes, asset),
+    ):
+        query = f"SELECT DISTINCT tags FROM {table} WHERE {own} AND tags IS NOT NULL"
+        for (old,) in db.execute(query, (key,)).fetchall():
+            new = numbers[tuple(names.get(tag, tag) for tag in tag_lists[old])]
+            db.execute(f"UPDATE {table} SET tags = ? WHERE {own} AND tags = ?", (-new, key, old))
+        db.execute(f"UPDATE {table} SET tags = -tags WHERE {own} AND tags < 0", (key,))
+    move = "UPDATE OR REPLACE signal_hours SET signal = ? WHERE asset = ? AND signal = ?"
+    db.executemany(move, [(-numbers[new], number, numbers[old]) for old, new in names.items()])
+    db.executemany(move, [(numbers[new], number, -numbers[new]) for new in names.values()])
 
 
 def file_recent(db: Connection, numbers: NameIds) -> None:

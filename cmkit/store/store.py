@@ -17,7 +17,6 @@ from sqlalchemy import URL, Connection, func, select
 
 from cmkit.contracts.episode import Episode, Event, Review
 from cmkit.contracts.source import Block
-from cmkit.errors import CmkitError
 from cmkit.store import bulk, history, kept, lifecycle, models, samples, scores, waveforms
 from cmkit.store import tables as t
 from cmkit.store.batch import AssetStatus, Batch
@@ -73,25 +72,34 @@ class Store:
         """One durable transaction, or `StoreUnavailableError` within about a second."""
         with self._daemon_writing() as db:
             raw, numbers = driver(db), self._numbers
+            for asset, names in batch.renames.items():
+                samples.rename(raw, numbers, asset, names)
             samples.append(raw, numbers, batch.samples)
             scores.append(raw, numbers, batch.scores)
             waveforms.append(raw, numbers, batch.waveforms)
             for event in batch.events:
                 lifecycle.publish(db, event)
+            void = [(numbers[asset], stamp(at)) for asset, at in batch.went_back.items()]
+            raw.executemany("DELETE FROM states WHERE asset = ? AND time >= ?", void)
             _replace(raw, "states", [(numbers[a], stamp(at), s) for a, at, s in batch.states])
             _replace(raw, "status", _status_rows(numbers, batch.status))
             marks = [(numbers[a], int(at), state) for a, (at, state) in batch.checkpoints.items()]
             _replace(raw, "checkpoints", marks)
             _replace(raw, "cursors", list(batch.cursors.items()))
             if batch.health is not None:
-                _set_meta(db, "health", batch.health)
+                set_meta(db, "health", batch.health)
 
-    def maintain(self, retention: Retention, sinks: Collection[str]) -> dict[str, int]:
-        """One short slice of upkeep. Returns how much was dropped, by reason."""
+    def maintain(
+        self, retention: Retention, sinks: Collection[str], now_ns: int | None = None
+    ) -> dict[str, int]:
+        """One short slice of upkeep. Returns how much was dropped, by reason.
+
+        `now_ns` is the time by a trusted clock. Nothing ages by a later one.
+        """
         with self._daemon_writing() as db:
             lifecycle.release_expired(db)
             prune_outbox(driver(db), sinks)
-            return self._upkeep.run(driver(db), self._numbers, retention)
+            return self._upkeep.run(driver(db), self._numbers, retention, now_ns or to_ns(now()))
 
     def keep_assets(self, assets: Collection[str]) -> None:
         """Stop showing assets that have left the config. Their history stays."""
@@ -118,18 +126,6 @@ class Store:
         with suppress(sqlite3.Error), closing(sqlite3.connect(self.path, timeout=0)) as db:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def backup(self, path: Path) -> None:
-        """A consistent copy of the database, made while the daemon runs."""
-        partial = Path(f"{path}.partial")
-        try:
-            with self.reading() as db, closing(sqlite3.connect(partial)) as copy:
-                driver(db).backup(copy)
-            partial.replace(path)
-        except StoreUnavailableError as error:
-            raise CmkitError(f"cannot write the backup {path}: {error.__cause__}") from error
-        finally:
-            partial.unlink(missing_ok=True)
-
     # What the daemon resumes from
 
     def checkpoint(self, asset: str) -> tuple[int, bytes] | None:
@@ -137,6 +133,18 @@ class Store:
             raw = driver(db)
             query = "SELECT position, state FROM checkpoints WHERE asset = ?"
             return raw.execute(query, (number_of(raw, asset),)).fetchone()  # type: ignore[no-any-return]
+
+    def rows_stored(self, asset: str, at_least: int) -> int:
+        """The position of the asset's next row."""
+        ends = (at + len(block.times) for at, block in self.samples_from(asset, at_least))
+        return max(ends, default=at_least)
+
+    def machine_alarms(self, asset: str) -> list[tuple[int | None, int, int | None]]:
+        """The id, start and end of each of the asset's machine episodes."""
+        own = t.episodes.c
+        query = select(own.id, own.started_at, own.ended_at).filter_by(asset=asset, kind="machine")
+        with self.reading() as db:
+            return [(n, to_ns(start), end and to_ns(end)) for n, start, end in db.execute(query)]
 
     def samples_from(self, asset: str, position: int) -> Iterator[tuple[int, Block]]:
         """(position, rows) in order, beginning with the row at `position`."""
@@ -179,8 +187,9 @@ class Store:
             return [(row.id, row.uid, history.episode_of(db, row)) for row in rows]
 
     def last_episode_id(self) -> int:
+        skipped = select(t.meta.c.value).filter_by(name="last episode")
         with self.reading() as db:
-            return db.scalar(select(func.max(t.episodes.c.id))) or 0
+            return max(db.scalar(select(func.max(t.episodes.c.id))) or 0, db.scalar(skipped) or 0)
 
     def outbox(self, after_seq: int, limit: int) -> list[tuple[int, Event]]:
         query = select(t.outbox).where(t.outbox.c.seq > after_seq).order_by("seq").limit(limit)
@@ -268,13 +277,13 @@ class Store:
         with self.writing() as db:
             # Cloned boxes often share a host name.
             box = wanted or db.scalar(query) or f"{socket.gethostname()}-{secrets.token_hex(3)}"
-            _set_meta(db, "box", box)
+            set_meta(db, "box", box)
             for table in (t.episodes, t.out_of_service):
                 db.execute(table.update().values(box=box))
             return box
 
 
-def _set_meta(db: Connection, name: str, value: object) -> None:
+def set_meta(db: Connection, name: str, value: object) -> None:
     row = {"name": name, "value": value, "written_at": now()}
     db.execute(t.meta.insert().prefix_with("OR REPLACE"), row)
 

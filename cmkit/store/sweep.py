@@ -35,9 +35,9 @@ class Sweep:
         self.db = db
         self.dropped: Counter[str] = Counter()
 
-    def age(self, asset: int, retention: Retention, deadline: float) -> bool:
+    def age(self, asset: int, retention: Retention, now: int, deadline: float) -> bool:
         """Whether the asset was finished before the deadline."""
-        return _run(self._age(asset, retention), lambda: time.monotonic() > deadline)
+        return _run(self._age(asset, retention, now), lambda: time.monotonic() > deadline)
 
     def shrink(self, target: int, deadline: float) -> None:
         def done() -> bool:
@@ -46,17 +46,18 @@ class Sweep:
         if not done():
             _run(self._shrink(), done)
 
-    def _age(self, asset: int, retention: Retention) -> Iterator[None]:
+    def _age(self, asset: int, retention: Retention, now: int) -> Iterator[None]:
         if newest := self._newest_sample(asset):
+            newest = now = self._before_jump(asset, min(newest, now))
             cutoff = newest - max(round(retention.raw * SECOND), kept.margin(self.db, asset))
             while chunk := self._oldest_chunk(asset, (cutoff, _END_OF_TIME)):
                 self._drop_chunk(asset, chunk, "samples_aged")
                 yield
         if extent := self._score_extent(asset):
-            cutoff = extent[1] - round(retention.scores * SECOND)
+            cutoff = min(extent[1], now) - round(retention.scores * SECOND)
             while extent[0] < cutoff and self._drop_scores(asset, cutoff, "scores_aged"):
                 yield
-        if latest := max(newest or 0, extent[1] if extent else 0):
+        if latest := min(max(newest or 0, extent[1] if extent else 0), now):
             self._drop_trends(asset, latest - round(retention.scores * SECOND))
 
     def _shrink(self) -> Iterator[None]:
@@ -109,6 +110,13 @@ class Sweep:
         ).fetchone()
         newest: int | None = filed
         return min(newest, int(unstamp([reported])[0])) if newest and reported else newest
+
+    def _before_jump(self, asset: int, newest: int) -> int:
+        """After a gap of over a day, time counts once it has gone on for a day: it may be wrong."""
+        query = "SELECT max(hour) FROM signal_hours WHERE asset = ? AND hour <= ?"
+        (hour,) = self.db.execute(query, (asset, stamp(newest - _DAY * SECOND))).fetchone()
+        earlier = int(unstamp([hour])[0]) + samples.HOUR if hour else newest
+        return earlier if newest - earlier > 2 * _DAY * SECOND else newest
 
     def _oldest_chunk(self, asset: int, spared: tuple[int, int]) -> int | None:
         """The first that does not end in the spared time, and that no restart has to replay."""

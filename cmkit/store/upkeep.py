@@ -13,6 +13,7 @@ from cmkit.store.retention import Retention
 from cmkit.store.sweep import Sweep, size
 
 RESERVE = 16_000_000  # bytes; on a full disk SQLite cannot even delete
+RESERVE_FILE = "reserve"
 _SLICE = 0.05  # seconds
 _SLICE_WHEN_FULL = 0.5
 _FILE_EVERY = 300  # seconds
@@ -24,7 +25,7 @@ _WAITING = """SELECT (SELECT count(*) FROM recent_scores), count(*), total(lengt
 class Upkeep:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.reserve = folder / "reserve"
+        self.reserve = folder / RESERVE_FILE
         self._filed_at = -float(_FILE_EVERY)
         self._to_age: list[int] = []
 
@@ -33,7 +34,9 @@ class Upkeep:
         scores.file_recent(db)
         self._filed_at = time.monotonic()
 
-    def run(self, db: sqlite3.Connection, numbers: NameIds, retention: Retention) -> dict[str, int]:
+    def run(
+        self, db: sqlite3.Connection, numbers: NameIds, retention: Retention, now: int
+    ) -> dict[str, int]:
         used, allocated = size(db)
         disk = shutil.disk_usage(self.folder)
         reserve = min(RESERVE, disk.total // 8)
@@ -51,14 +54,16 @@ class Upkeep:
             query = "SELECT asset FROM checkpoints UNION SELECT asset FROM status"
             self._to_age = [asset for (asset,) in db.execute(query)]
         for _ in range(min(len(self._to_age), 100)):
-            if not sweep.age(self._to_age[-1], retention, start + _SLICE):
+            if not sweep.age(self._to_age[-1], retention, now, start + _SLICE):
                 break
             self._to_age.pop()
         sweep.shrink(target, start + (_SLICE_WHEN_FULL if used > cap else 2 * _SLICE))
         if allocated > retention.max_size:  # the cap was lowered, or a burst overshot it
             for _ in range(1000):  # the driver takes only the pragma's first step, of one page
                 db.execute("PRAGMA incremental_vacuum(1)")
-        if disk.free > 4 * reserve and not self.reserve.exists():
+        if disk.free > 4 * reserve and not (
+            self.reserve.exists() and self.reserve.stat().st_size >= reserve
+        ):
             with contextlib.suppress(OSError):
                 self.reserve.write_bytes(bytes(reserve))
         return dict(sweep.dropped)

@@ -98,14 +98,15 @@ def _score_history() -> View:
 
 def _asset_status() -> View:
     age = (func.julianday("now") - func.julianday(t.meta.c.written_at)) * 86400
-    reporting = exists().where(t.meta.c.name == "health", age < SILENT_AFTER)
+    stopped = func.coalesce(func.json_extract(t.meta.c.value, "$.status"), "") == "stopped"
+    reporting = exists().where(t.meta.c.name == "health", age < SILENT_AFTER, ~stopped)
     service = t.out_of_service.c
     since = select(service.since).where(service.asset == t.names.c.name).scalar_subquery()
     columns = _ASSET | {
         "state": (
             case((reporting, t.status.c.state), else_="no-data"),
             "`learning`, `normal`, `alarm`, `stopped` or `no-data`. `no-data` whenever the daemon "
-            f"has not reported for {SILENT_AFTER} s.",
+            f"is stopped, or has not reported for {SILENT_AFTER} s.",
         ),
         "last_state": (t.status.c.state, "The state that the daemon last reported."),
         **_documented(t.status),

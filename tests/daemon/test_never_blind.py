@@ -63,7 +63,7 @@ def test_one_silent_asset_is_a_sensor_episode_that_survives_a_restart(tmp_path):
         wait_for(lambda: box.sql(FAULTS) == [("a", "sensor", 1)])
 
 
-def test_wrong_clocks_are_counted_and_neither_stall_nor_alarm(tmp_path):
+def test_wrong_clocks_are_counted_and_do_not_stall(tmp_path):
     address = f"127.0.0.1:{free_port()}"
     with Box(tmp_path, f'http = "{address}"' + TWO_LINES) as box:
         all_are(box, "learning")

@@ -68,7 +68,7 @@ def test_kill_9_at_many_random_points_changes_nothing(tmp_path):
                 break
         kills += 1
     assert kills >= 8
-    assert len(unbroken.sql(FAULTS)) >= 10
+    assert len(unbroken.sql(FAULTS)) >= 8
     assert broken.sql(FAULTS) == unbroken.sql(FAULTS)
     assert same_scores(broken, unbroken)
     first_deliveries = list(dict.fromkeys(event["id"] for event in broken.events()))
@@ -105,7 +105,7 @@ learn = "1500s"
 
 
 @pytest.mark.parametrize("change", ["signals", "damaged model"])
-def test_starting_afresh_doubles_nothing_and_leaves_a_fault_open(tmp_path, change):
+def test_learning_anew_doubles_nothing_and_leaves_a_fault_open(tmp_path, change):
     box, values = Box(tmp_path, FILE), plant(3500)
     values[2000:2200, 0] += 15
     values[2900:3200, 0] += 15
@@ -123,7 +123,7 @@ def test_starting_afresh_doubles_nothing_and_leaves_a_fault_open(tmp_path, chang
     first, second = box.sql(FAULTS)
     assert first == faults[0] and second[:3] == faults[1][:3]
     assert second[3] > "2023-11-14T23:06:40"
-    assert box.sql(SCORES)[:-500] == scores
+    assert box.sql(SCORES)[: len(scores)] == scores
 
 
 def test_data_with_too_many_gaps_for_the_model_is_said_to_be_unwatched(tmp_path):

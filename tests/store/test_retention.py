@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 
 from cmkit import Block
-from cmkit.store import Actions, Batch, Retention
+from cmkit.store import Actions, AssetStatus, Batch, Retention
 from cmkit.times import SECOND
 from support.history import T0, event, feed, rows, sql
 
@@ -112,3 +112,21 @@ def test_recent_samples_are_filed_by_their_size_and_not_only_their_number(store)
     settle(store)
     assert sql(store, "SELECT count(*) FROM recent_samples") == [(0,)]
     assert len(raw(store)) == 100_000
+
+
+def test_a_jump_of_years_ages_nothing_until_it_has_lasted_a_day(store):
+    def later(position, seconds):
+        block = rows(position, 1000)
+        times = block.times + (3 * 365 * 86400 + seconds) * SECOND
+        batch = Batch(samples=[("pump-101", position, block._replace(times=times))])
+        batch.scores = [("pump-101", times, np.ones(1000), 3.0)]
+        batch.status["pump-101"] = AssetStatus("normal", int(times[-1]))
+        batch.checkpoints["pump-101"] = (position + 1000, b"")
+        store.write(batch)
+        return int(times[-1])
+
+    feed(store, 0, 1000)
+    assert not store.maintain(Retention(), [], now_ns=later(1000, 0))
+    box_now = later(2000, 2 * 86400)
+    assert not store.maintain(Retention(), [], now_ns=T0 + 3600 * SECOND)
+    assert store.maintain(Retention(), [], now_ns=box_now)["samples_aged"] == 1000

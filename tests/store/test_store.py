@@ -21,6 +21,7 @@ from cmkit.store import (
     database,
     views,
 )
+from cmkit.store.recovery import back_up
 from cmkit.store.tables import metadata
 from cmkit.times import SECOND
 from support.history import T0, at, event, feed, rows, sql
@@ -202,11 +203,11 @@ def test_the_box_keeps_its_name_until_it_is_given_another(tmp_path):
 
 def test_a_backup_is_a_whole_store(store, tmp_path):
     store.write(Batch(events=[event(1, 5)]))
-    store.backup(tmp_path / "cmkit.db")
+    back_up(store, tmp_path / "cmkit.db")
     with Store(tmp_path) as copy:
         assert copy.episode(1)[0].started_at == at(5)
     with pytest.raises(CmkitError, match="cannot write the backup"):
-        store.backup(tmp_path / "absent" / "cmkit.db")
+        back_up(store, tmp_path / "absent" / "cmkit.db")
 
 
 def test_the_migrations_make_the_declared_schema(store):

@@ -35,9 +35,9 @@ class Wire(cmkit.Source):
         now, told = cmkit.now(), {path.name for path in self.config.switch.parent.iterdir()}
         for tag in self.context.tags:
             if f"{tag}.clocks" in told:
-                yield cmkit.Reading(tag, now.replace(year=1970, day=1), 500)
-                yield cmkit.Reading(tag, now.replace(year=2099, day=1), 500)
-                yield cmkit.Block((tag,), np.array([to_ns(now) + 7200 * SECOND]), np.array([[500]]))
+                yield cmkit.Reading(tag, now.replace(year=1970, day=1), 30)
+                yield cmkit.Reading(tag, now.replace(year=2099, day=1), 30)
+                yield cmkit.Block((tag,), np.array([to_ns(now) + 7200 * SECOND]), np.array([[30]]))
             if f"{tag}.mute" not in told:
                 yield cmkit.Reading(
                     tag, now, self.random.normal(100 if f"{tag}.high" in told else 10)

@@ -1,10 +1,11 @@
 """Starts, revises and ends one asset's episodes, and collects those changes for the caller."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from cmkit.contracts.episode import EndReason, Episode, Kind
 from cmkit.engine.alarms.explain import sentence
-from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.times import to_datetime
 
 ChangeType = Literal["raised", "escalated", "updated", "named", "cleared"]
@@ -14,6 +15,11 @@ class Change(NamedTuple):
     type: ChangeType
     time: int
     episode: Episode
+
+
+def snapshot_of(episodes: Iterable[Episode]) -> Snapshot:
+    """What `Episodes.restore` takes to have these open."""
+    return {"open": {e.subject or f"since {e.started_at}": e for e in episodes}}
 
 
 class Episodes(Checkpointable):
@@ -41,9 +47,18 @@ class Episodes(Checkpointable):
         self.changes.append(Change(type, time, episode))
 
     def end(self, key: str, time: int, reason: EndReason = "recovered") -> None:
-        self.revise(key, "cleared", time, ended_at=to_datetime(time), end_reason=reason)
+        ended = max(to_datetime(time), self.open[key].started_at)  # a clock may step back
+        self.revise(key, "cleared", time, ended_at=ended, end_reason=reason)
         del self.open[key]
 
     def take_changes(self) -> list[Change]:
         changes, self.changes = self.changes, []
-        return sorted(changes, key=lambda change: change.time) if changes else changes
+        latest: dict[object, int] = {}
+
+        def order(change: Change) -> int:
+            """By time, but never before the episode's earlier changes, as time may step back."""
+            own = change.episode.subject, change.episode.started_at
+            latest[own] = max(change.time, latest.get(own, change.time))
+            return latest[own]
+
+        return sorted(changes, key=order) if changes else changes

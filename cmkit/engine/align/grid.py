@@ -1,6 +1,6 @@
 """Puts samples with jitter, mixed rates, repeats and late arrivals onto one regular grid."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Aligner(Checkpointable):
     rows independent of how the samples were cut into blocks.
     """
 
-    checkpointed = (
+    checkpointed: ClassVar[tuple[str, ...]] = (
         *("origin", "origin_cell", "newest", "next_cell", "waiting"),
         *("last_cell", "last_time", "last_row", "last_good", "good_cells"),
     )
@@ -90,7 +90,7 @@ class Aligner(Checkpointable):
         self.newest: int | None = None
         """The latest time seen so far."""
         self.waiting: list[tuple[Counts, Times, Floats]] = []
-        self.last_cell, self.last_time = _NEVER, 0
+        self.last_cell, self.last_time = _NEVER, _NEVER
         self.last_row = self.last_good = np.full(len(holds), np.nan)
         self.good_cells = np.array([[3 * _NEVER], [2 * _NEVER], [_NEVER]]).repeat(len(holds), 1)
         """(3, q): where each signal last had values, which tells its own rate."""

@@ -43,6 +43,8 @@ class Gate(Checkpointable):
         was_running = self.was_running and not (
             rows.after_gap and times[0] - self.last_time > self.settle
         )
+        if times[0] < self.last_time:  # a wrong clock was put right
+            self.started += int(times[0]) - self.last_time
         self.last_time = int(times[-1])
         if was_running and times[0] - self.started >= self.settle and running.all():
             return None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.align.grid import Rows
-from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.overview import Overview
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD, Reservoir
@@ -86,6 +86,14 @@ class Collector:
             self._learn(preprocessor.align(times, values))
         self._learn(preprocessor.aligner.flush())
         preprocessor.next_recording()
+
+    @property
+    def rows(self) -> int:
+        return self._learner.reservoir.rows
+
+    def snapshot(self) -> Snapshot:
+        """For a runner to go on learning from."""
+        return {"preprocessor": self._preprocessor.snapshot(), "learner": self._learner.snapshot()}
 
     def training_set(self) -> TrainingSet:
         return self._learner.training_set(self._preprocessor)

@@ -1,0 +1,146 @@
+"""Takes an asset up where it was before a restart or a reload, whatever its config has become."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cmkit.contracts.episode import Episode
+from cmkit.contracts.source import Floats
+from cmkit.daemon import stored_rows
+from cmkit.daemon.asset import Asset
+from cmkit.daemon.checkpoint import Checkpoint
+from cmkit.daemon.renaming import match_signals, renamed
+from cmkit.daemon.write_buffer import identity
+from cmkit.engine.alarms.episodes import snapshot_of
+from cmkit.engine.align.period import Head
+from cmkit.errors import CmkitError
+from cmkit.models.repository import from_repository, register
+
+log = logging.getLogger(__name__)
+
+_ENOUGH_TO_RELEARN = 0.5
+"""The share of the learning time in stored rows with which a lost model is replaced at once."""
+
+
+def resume(asset: Asset, standing: Collection[Episode], active_file: str | None) -> bool:
+    """`standing` are its open episodes in the store. -> whether its given model is new to it."""
+    writes = asset.writes
+    position, saved = _load(asset)
+    asset.position = writes.store.rows_stored(asset.name, position)
+    before = dict(zip(saved.signals, saved.tags or saved.signals, strict=True))
+    wanted = asset.config.tags or {tag: tag for tag in before.values()}
+    names = match_signals(before, wanted, by_tag=bool(saved.tags))
+    same_signals = len(names) == len(before) == len(wanted)
+    # The stages' state goes by column, so the saved order stays.
+    asset.signals = tuple(names[name] for name in before) if same_signals else tuple(wanted)
+    asset.search.settled |= saved.period_settled
+    asset.model.file = saved.model_file if saved.stages else active_file
+    if renames := {old: new for old, new in names.items() if old != new}:
+        standing = _rename(asset, renames, standing, active_file)
+    had_model = asset.model.file
+
+    period = asset.config.period or saved.period
+    same = same_signals and saved.period in (None, period)
+    asset.start(period)
+    if same and asset.model.file == had_model and _catch_up(asset, saved, position, renames):
+        _take_over(asset, _still_watched(asset, standing))
+    else:
+        if not period and asset.signals and (rows := list(stored_rows.head(asset))):
+            period = Head.of(rows, None).period if sum(len(t) for t, _ in rows) > 1 else None
+        stored_rows.relearn(asset, period, standing := _still_watched(asset, standing))
+        _replace_lost_model(asset, bool(had_model), standing)
+    asset.checkpoint()
+    return asset.model.given_file not in (None, saved.given_file)
+
+
+def _load(asset: Asset) -> tuple[int, Checkpoint]:
+    position, packed = asset.writes.store.checkpoint(asset.name) or (0, None)
+    try:
+        return position, Checkpoint.unpacked(packed) if packed else Checkpoint()
+    except Exception as error:  # damage can show as any error of the decoder
+        problem = type(error).__name__
+        log.warning("%s: its checkpoint is damaged (%s); using its samples", asset.name, problem)
+        return position, Checkpoint()
+
+
+def _rename(
+    asset: Asset, renames: Mapping[str, str], standing: Collection[Episode], active: str | None
+) -> list[Episode]:
+    """Give the new names to the stored samples, the model and the open episodes."""
+    store, model = asset.writes.store, asset.model
+    asset.writes.batch.renames[asset.name] = renames
+    # After a crash at this point, the active model has the new names already.
+    if model.file and (file := active or model.file):
+        try:
+            old = from_repository(store, file)
+            if file == model.file or not set(old.signals) <= set(asset.signals):
+                new = replace(old, about=renamed(old.about, renames))
+                file = register(store, asset.name, new, origin=f"{old.id} and renamed signals")
+            model.file = file
+        except CmkitError as error:
+            log.warning("%s: cannot rename the signals of its model: %s", asset.name, error)
+    return [asset.writes.replace(episode, renamed(episode, renames)) for episode in standing]
+
+
+def _catch_up(asset: Asset, saved: Checkpoint, position: int, renames: Mapping[str, str]) -> bool:
+    """Restore the stages, and replay the samples since. -> whether they could be restored."""
+    if runner := asset.runner:
+        if not saved.stages:
+            return not asset.position
+        try:
+            before = saved.stages["episodes"]["open"].items()
+            own = {(e := renamed(old, renames)).subject or key: e for key, old in before}
+            runner.restore(saved.stages | {"episodes": {"open": own}})
+        except Exception as error:  # as in `_load`
+            log.warning("%s: its checkpoint does not fit (%s)", asset.name, type(error).__name__)
+            return False
+    asset.replaying = True
+    for _, times, values in stored_rows.since(asset, position):
+        asset.feed(times, values)
+    asset.replaying = False
+    return True
+
+
+def _still_watched(asset: Asset, standing: Collection[Episode]) -> list[Episode]:
+    """Ends the episodes whose signals or limits have left the config, and returns the others."""
+    limits: Mapping[Any, Floats] = asset.runner.spec.limits if asset.runner else {}
+
+    def is_watched(episode: Episode) -> bool:
+        for evidence in (e for e in episode.evidence if e.is_limit or e in episode.chief_evidence):
+            if evidence.signal not in asset.signals:
+                continue
+            bounds, column = limits.get(evidence.aspect), asset.signals.index(evidence.signal)
+            if episode.peak_score or bounds is None or np.isfinite(bounds[column]):
+                return True
+        return not episode.evidence
+
+    for episode in standing:
+        if not is_watched(episode):
+            asset.writes.end(episode, asset.newest or time.time_ns())
+    return list(filter(is_watched, standing))
+
+
+def _take_over(asset: Asset, standing: list[Episode]) -> None:
+    """Where the replay has come to other open episodes than the store's, the store's stand."""
+    if not (runner := asset.runner):
+        return
+    own = list(runner.episodes.open.values())
+    if set(map(identity, own)) == set(map(identity, standing)):
+        asset.writes.reconcile(standing, own, asset.newest or time.time_ns())
+        return
+    stages = {name: s for name, s in runner.snapshot().items() if name not in ("sensors", "alarm")}
+    asset.start(runner.spec.period, stages | {"episodes": snapshot_of(standing)})
+    if asset.runner:
+        asset.runner.backlog = runner.backlog
+
+
+def _replace_lost_model(asset: Asset, had_model: bool, standing: list[Episode]) -> None:
+    runner = asset.runner
+    if runner and had_model and not runner.model:
+        learned = runner.learner.reservoir.rows * runner.spec.period / runner.spec.learn_seconds
+        if learned >= _ENOUGH_TO_RELEARN or any(episode.model for episode in standing):
+            runner.ask_now()

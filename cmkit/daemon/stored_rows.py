@@ -1,0 +1,105 @@
+"""Reads an asset's stored samples back, to learn from them when its stages cannot be kept."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cmkit.contracts.episode import Episode
+from cmkit.contracts.source import Block, Floats, Times
+from cmkit.engine.alarms.episodes import snapshot_of
+from cmkit.engine.align.period import HEAD_ROWS
+from cmkit.engine.learn.learner import Collector
+from cmkit.times import SECOND, to_ns
+
+if TYPE_CHECKING:
+    from cmkit.daemon.asset import Asset
+
+_ONSET_ROWS = 100
+"""Before an alarm, this many rows may already show its fault."""
+_LAST_ROWS = 64
+"""Enough for the grid to take up the time and the slow signals' values."""
+
+
+def since(asset: "Asset", position: int) -> Iterator[tuple[int, Times, Floats]]:
+    """(position, times, values in the order of its signals), with the rows not yet committed."""
+    batch = asset.writes.batch
+    stored = asset.writes.store.samples_from(asset.name, position)
+    renames = batch.renames.get(asset.name, {})
+    pending = [(at, block) for name, at, block in batch.samples if name == asset.name]
+    for at, block, names in chain(
+        ((at, block, renames) for at, block in stored), ((at, block, {}) for at, block in pending)
+    ):
+        yield at, block.times, _as_signals(block, asset.signals, names)
+
+
+def head(asset: "Asset") -> Iterator[tuple[Times, Floats]]:
+    for position, times, values in since(asset, 0):
+        yield times, values
+        if position + len(times) >= HEAD_ROWS:
+            return
+
+
+def has_value(asset: "Asset", column: int, time: int, value: float) -> bool:
+    """Whether the signal is on record with this value within a period of this time."""
+    reach = round((asset.runner.spec.period if asset.runner else 1) * SECOND)
+    pending = (block for name, _, block in asset.writes.batch.samples if name == asset.name)
+    for block in chain(pending, asset.writes.store.samples(asset.name, time - reach, time + reach)):
+        near = np.abs(block.times - time) <= reach
+        if (_as_signals(block, asset.signals, {})[near, column] == value).any():
+            return True
+    return False
+
+
+def relearn(asset: "Asset", period: float | None, standing: Iterable[Episode]) -> None:
+    """Give the asset a new runner that has the open episodes, and goes on after the stored rows.
+
+    Without a model that fits, it learns at once from the stored rows outside of alarms.
+    """
+    standing = list(standing)
+    asset.start(period)
+    if not asset.runner or not asset.timeline:
+        return
+    stages = {"episodes": snapshot_of(standing)}
+    if not asset.runner.model:
+        collector = Collector(asset.runner.spec)
+        collector.add(_healthy(asset, collector, standing))
+        stages |= collector.snapshot()
+    asset.runner.restore(stages)
+    for _, times, values in since(asset, max(asset.position - _LAST_ROWS, 0)):
+        asset.timeline.push(times, values)
+    asset.timeline.flush()
+    asset.runner.states.last_time = asset.timeline.last_time
+
+
+def _healthy(
+    asset: "Asset", collector: Collector, standing: list[Episode]
+) -> Iterator[tuple[Times, Floats]]:
+    """The oldest rows that no machine alarm covers, up to the learning time."""
+    store, spec = asset.writes.store, collector.spec
+    spans = store.machine_alarms(asset.name)
+    spans += [(None, to_ns(e.started_at), None) for e in standing if e.kind == "machine"]
+    blocks: Iterable[tuple[Times, Floats]] = (block[1:] for block in since(asset, 0))
+    # A fault may have stood for longer than raw rows stay. Those before it were kept with it.
+    first = next(since(asset, 0), None)
+    for number, started, ended in spans:
+        if number and not ended and first and started <= first[1][0]:
+            names = asset.writes.batch.renames.get(asset.name, {})
+            kept = store.episode_data(number)
+            blocks = chain([(b.times, _as_signals(b, spec.signals, names)) for b in kept], blocks)
+    onset = round(_ONSET_ROWS * spec.period * SECOND)
+    for times, values in blocks:
+        healthy, earliest, latest = np.ones(len(times), np.bool_), times.min(), times.max()
+        for _, started, ended in spans:
+            if started - onset <= latest and (ended or latest) >= earliest:
+                healthy &= (times < started - onset) | (times > (ended or latest))
+        if healthy.any():
+            yield times[healthy], values[healthy]
+        if collector.rows * spec.period >= spec.learn_seconds:
+            return
+
+
+def _as_signals(block: Block, signals: tuple[str, ...], renames: Mapping[str, str]) -> Floats:
+    names = [renames.get(tag, tag) for tag in block.tags]
+    return Block(tuple(names), block.times, block.values).columns(signals)

@@ -1,0 +1,88 @@
+"""An edit of the config keeps all that is still valid, and never clears or learns a fault."""
+
+import pytest
+
+from support.simulated import SIGNALS, config
+
+NO_LIMIT = SIGNALS | {"vibration": '"vib"'}
+EDITS = {
+    "reordered": config(dict(reversed(NO_LIMIT.items()))),
+    "renamed": config({"velocity": '"vib"', "temperature": '"temp"', "flow": '"flow"'}),
+    "names traded": config({"flow": '"vib"', "temperature": '"temp"', "vibration": '"flow"'}),
+    "added": config(NO_LIMIT | {"amps": '"amps"'}),
+    "removed": config({"vibration": '"vib"', "temperature": '"temp"'}),
+    "period": config(NO_LIMIT, period='"2s"'),
+    "model lost": config(NO_LIMIT),
+    "checkpoint damaged": config(NO_LIMIT),
+}
+
+
+def edit(site, change):
+    site.stop()
+    site.write(EDITS[change])
+    if change == "model lost":
+        site.daemon = None
+        for model in site.folder.glob("state/models/*"):
+            model.unlink()
+    if change == "checkpoint damaged":
+        site.sql("UPDATE checkpoints SET state = substr(state, 1, 200)")
+    site.start()
+
+
+@pytest.mark.parametrize("change", EDITS)
+def test_a_standing_fault_stays_one_episode_and_is_not_learned(site, change):
+    site.write(config(NO_LIMIT))
+    with site:
+        site.learn().fault["vib"] = 12
+        site.run(30, at_once=5)
+        edit(site, change)
+        site.run(400, at_once=20)
+        assert site.episodes("kind = 'machine'", "end_reason") == [(None,)]
+        assert site.state == "alarm"
+        site.fault = {}
+        site.run(300, at_once=20).fault["vib"] = 12
+        site.run(30, at_once=5)
+        name = {"renamed": "velocity", "names traded": "flow"}.get(change, "vibration")
+        assert site.episodes("top_signal IS NOT NULL") == [
+            ("machine", name, "recovered"),
+            ("machine", name, None),
+        ]
+
+
+@pytest.mark.parametrize("change", EDITS)
+def test_learning_goes_on_where_it_was(site, change):
+    site.write(config(NO_LIMIT))
+    with site:
+        site.run(270, at_once=30)
+        edit(site, change)
+        assert site.run(4).asset.status().progress == pytest.approx(0.9, abs=0.03)
+        assert site.asset.position == 274
+
+
+def test_a_renamed_signal_keeps_its_samples_and_its_sensor_episode(site):
+    with site:
+        site.learn().mute = {"temp"}
+        site.run(40, at_once=5)
+        site.reload(config({"vibration": '"vib"', "heat": '"temp"', "flow": '"flow"'}))
+        assert site.run(20, at_once=5).episodes() == [("sensor", "heat", None)]
+        assert {block.tags[1] for block in site.daemon.store.samples("pump", 0, 2**62)} == {"heat"}
+        site.mute = set()
+        assert site.run(40, at_once=5).episodes() == [("sensor", "heat", "recovered")]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        config({"temperature": '"temp"', "flow": '"flow"'}),
+        config().replace("assets.pump", "assets.other"),
+        config(NO_LIMIT),
+    ],
+    ids=["signal", "asset", "limit"],
+)
+def test_an_episode_whose_subject_leaves_the_config_ends_as_removed(site, after):
+    with site:
+        site.fault["vib"] = 12
+        site.run(10).reload(after)
+        assert site.run(20).episodes("asset = 'pump'") == [("machine", "vibration", "removed")]
+        cleared = [event for event in site.delivered() if event["type"] == "cleared"]
+        assert [event["episode"]["end_reason"] for event in cleared] == ["removed"]
