@@ -102,6 +102,7 @@ class Result:
         import pandas as pd
 
         columns = ["kind", "started_at", "ended_at", "peak_score", "mode", "top_signal", "message"]
+        columns.append("severity")
         rows = [[getattr(episode, name) for name in columns] for episode in self.episodes]
         return pd.DataFrame(rows, columns=columns)
 

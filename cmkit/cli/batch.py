@@ -202,8 +202,9 @@ def print_episodes(episodes: Iterable[Episode]) -> None:
             if episode.peak_score and episode.limit
             else ""
         )
+        kind = episode.kind + f", {episode.severity}" * (episode.severity != "warning")
         what = episode.message.removeprefix(f"{episode.asset}: ")
-        return [f"{started:%Y-%m-%d %H:%M:%S}", lasted, episode.kind, peak, what]
+        return [f"{started:%Y-%m-%d %H:%M:%S}", lasted, kind, peak, what]
 
     print_table(["started (UTC)", "lasted", "kind", "x limit", "what"], map(row, episodes))
 

@@ -44,13 +44,21 @@ by_option = click.option("--by", metavar="NAME", help="Who does it.  [default: t
     metavar="STATE",
     help=f"open (not ended), attention (waits to be acknowledged), {', '.join(STATES)}.",
 )
+@click.option("--verdict", "verdicts", multiple=True, type=click.Choice(VERDICTS))
+@click.option(
+    "--search",
+    default="",
+    metavar="WORDS",
+    help="In the message, fault, work order, signals or notes.",
+)
+@click.option("--worst-first", is_flag=True, help="Ongoing first, then by severity and size.")
 @click.option("--since", metavar="TIME", help="2026-03-02T06:00 (UTC), or 7d for a week ago.")
 @click.option("--until", metavar="TIME", help="Likewise.")
 @click.option(
     "--limit",
     type=click.IntRange(1, 10**9),
     metavar="N",
-    help=f"The newest N.  [default: {_TABLE_ROWS} in a table, else all]",
+    help=f"The first N.  [default: {_TABLE_ROWS} in a table, else all]",
 )
 @click.option(
     "--format",
@@ -66,6 +74,8 @@ def faults(
     limit: int | None,
     form: str,
     severity: "Severity | None",
+    search: str,
+    worst_first: bool,
     **choices: tuple[str, ...],
 ) -> None:
     """List the fault history, newest first."""
@@ -82,8 +92,17 @@ def faults(
         # Read in full first: a pager would otherwise hold the database's log open.
         with Store(config.state, config.box) as store, store.reading() as db:
             assets = assets_like(db, choices["assets"], [*config.assets, *config.sources])
-            wanted = Filter(assets, choices["kinds"], choices["states"], start, end, severity)
-            rows = list(find(db, wanted, most))
+            wanted = Filter(
+                assets,
+                choices["kinds"],
+                choices["states"],
+                start,
+                end,
+                severity,
+                choices["verdicts"],
+                search,
+            )
+            rows = list(find(db, wanted, most, worst_first=worst_first))
     if form == "csv":
         write_csv(sys.stdout.buffer, rows)
     elif form == "json":
@@ -91,7 +110,7 @@ def faults(
     elif rows:
         _print_faults(rows)
         if len(rows) == most and not limit:
-            note(f"These are the newest {most}; --limit shows more.")
+            note(f"These are the first {most}; --limit shows more.")
     else:
         click.echo("No faults." if _has_run(config) else "No faults: the daemon has not run yet.")
 

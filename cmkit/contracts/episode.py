@@ -55,6 +55,8 @@ EventType = Literal[
 UNKNOWN = "unknown"
 ESCALATING_GROWTH = 3.0
 """A deviation that is this many times what people were told is news again."""
+LEAST_EXCESS = 0.1
+"""A limit is first crossed by next to nothing, so growth counts from this share of it."""
 
 
 class Record(BaseModel):
@@ -90,8 +92,7 @@ class Evidence(Record):
         """Whether the deviation is severalfold an earlier one."""
         if earlier is None or self.deviation is None:
             return False
-        # A limit is first crossed by next to nothing.
-        least = abs(self.expected or 0) / 10 if self.is_limit else 0
+        least = LEAST_EXCESS * abs(self.expected or 0) if self.is_limit else 0
         return abs(self.deviation) >= ESCALATING_GROWTH * max(abs(earlier), least) and bool(
             self.deviation
         )

@@ -9,14 +9,24 @@ from itertools import islice
 from typing import IO, Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, CursorResult, Double, Row, or_, select
+from sqlalchemy import ColumnElement, Connection, CursorResult, Double, Row, case, func, or_, select
 
-from cmkit.contracts.episode import Severity, at_least
+from cmkit.contracts.episode import SEVERITIES, Severity, at_least
 from cmkit.errors import CmkitError, suggestion
+from cmkit.store import tables as t
 from cmkit.store.views import VIEWS
 from cmkit.times import iso, now, parse_duration
 
 HISTORY = VIEWS["fault_history"]
+NEWEST_FIRST = HISTORY.c.started_at.desc(), HISTORY.c.id.desc()
+WORST_FIRST = (
+    HISTORY.c.ended_at.is_not(None),
+    case({name: place for place, name in enumerate(SEVERITIES)}, value=HISTORY.c.severity).desc(),
+    func.coalesce(HISTORY.c.peak_score / HISTORY.c.score_limit, 0).desc(),
+    *NEWEST_FIRST,
+)
+"""Those that last come first, then the more severe, then those further over the model's limit."""
+_MOST_WORDS = 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,9 @@ class Filter:
     until: datetime | None = None
     severity: Severity | None = None
     """This or worse."""
+    verdicts: Sequence[str] = ()
+    text: str = ""
+    """Words that must all be in its message, fault, work order, signals or notes; or its number."""
 
     def conditions(self) -> Iterable[ColumnElement[bool]]:
         c = HISTORY.c
@@ -41,22 +54,54 @@ class Filter:
         if self.severity:
             yield c.severity.in_(at_least(self.severity))
         if self.states:
+            unseen = c.acknowledged_at.is_(None)  # implied, but it has an index
             groups: dict[str, ColumnElement[bool]] = {
                 "open": c.ended_at.is_(None),
-                "attention": c.state.in_(("unacknowledged", "recovered")),
+                "attention": unseen & c.state.in_(("unacknowledged", "recovered")),
             }
             yield or_(*(groups.get(state, c.state == state) for state in self.states))
+        if self.verdicts:
+            yield c.verdict.in_(self.verdicts)
+        yield from map(_mentions, self.text.split()[:_MOST_WORDS])
         if self.since:
             yield c.ended_at.is_(None) | (c.ended_at >= self.since)
         if self.until:
             yield c.started_at <= self.until
 
 
+def _mentions(word: str) -> ColumnElement[bool]:
+    def within(*columns: ColumnElement[str]) -> ColumnElement[bool]:
+        # SQLite knows upper and lower case only in ASCII, so the usual spellings are all tried.
+        spellings = (
+            {word} if word.isascii() else {word.lower(), word.upper(), word.capitalize(), word}
+        )
+        return or_(*(c.contains(text, autoescape=True) for c in columns for text in spellings))
+
+    c, evidence, events = HISTORY.c, t.evidence.c, t.events.c
+    if re.fullmatch(r"#\d{1,18}", word):
+        return c.id == int(word[1:])
+    return or_(
+        within(c.message, c.fault_name, c.work_order, c.note),
+        c.id.in_(select(evidence.episode_id).where(within(evidence.signal))),
+        c.id.in_(select(events.episode_id).where(within(events.message))),
+    )
+
+
+def natural(name: str) -> list[Any]:
+    """A key that sorts pump-2 before pump-10."""
+    parts = re.split(r"([0-9]{1,18})", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def assets_with_faults(db: Connection) -> list[str]:
+    return list(db.scalars(select(t.episodes.c.asset).distinct()))
+
+
 def assets_like(db: Connection, patterns: Sequence[str], configured: Sequence[str]) -> list[str]:
     """`*` stands for any text. A mistyped name must not read as an asset without faults."""
     if not patterns:
         return []
-    known, found = sorted({*configured, *db.scalars(select(HISTORY.c.asset).distinct())}), []
+    known, found = sorted({*configured, *assets_with_faults(db)}), []
     for pattern in patterns:
         glob = re.sub(r"([\[?])", r"[\1]", pattern)
         if not (names := [name for name in known if fnmatchcase(name, glob)]):
@@ -66,12 +111,20 @@ def assets_like(db: Connection, patterns: Sequence[str], configured: Sequence[st
 
 
 def find(
-    db: Connection, wanted: Filter, limit: int | None = None, skip: int = 0
+    db: Connection,
+    wanted: Filter,
+    limit: int | None = None,
+    skip: int = 0,
+    worst_first: bool = False,
 ) -> CursorResult[Any]:
-    """Rows of `fault_history`, newest first."""
-    query = select(HISTORY).where(*wanted.conditions())
-    newest_first = query.order_by(HISTORY.c.started_at.desc(), HISTORY.c.id.desc())
-    return db.execute(newest_first.limit(limit).offset(skip))
+    """Rows of `fault_history`; by default the newest first."""
+    order: Sequence[ColumnElement[Any]] = WORST_FIRST if worst_first else NEWEST_FIRST
+    query = select(HISTORY).where(*wanted.conditions()).order_by(*order)
+    return db.execute(query.limit(limit).offset(skip))
+
+
+def count(db: Connection, wanted: Filter) -> int:
+    return db.scalar(select(func.count()).select_from(HISTORY).where(*wanted.conditions())) or 0
 
 
 def parse_moment(text: str, ahead: bool = False) -> datetime:

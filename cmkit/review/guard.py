@@ -5,7 +5,6 @@ import ipaddress
 import secrets
 import socket
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
 from urllib.parse import urlsplit
 
@@ -32,7 +31,8 @@ class Guard(BaseHTTPMiddleware):
         super().__init__(app)
         self._password, self._names = password, names
         self._minute = 0.0
-        self._guesses: Counter[str] = Counter()
+        self._guesses: dict[str, set[int]] = {}
+        """The different wrong passwords of each address: an open tab repeats its old one."""
 
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
         refusal = self._check_host(request) or _check_site(request) or self._check_login(request)
@@ -61,18 +61,27 @@ class Guard(BaseHTTPMiddleware):
             return None
         client = request.client.host if request.client else ""
         if time.monotonic() - self._minute > 60:
-            self._minute, self._guesses = time.monotonic(), Counter()
+            self._minute, self._guesses = time.monotonic(), {}
+        advice = "Sign in with any name and the page's password."
         if given := request.headers.get("authorization"):
-            if self._guesses[client] >= _GUESSES_A_MINUTE:
+            password, guesses = _password_in(given), self._guesses.setdefault(client, set())
+            if len(guesses) >= _GUESSES_A_MINUTE:
                 return PlainTextResponse("Too many wrong passwords. Wait a minute.", 429)
-            if secrets.compare_digest(_password_in(given), self._password.encode()):
+            if secrets.compare_digest(password, self._password.encode()):
                 return None
-            self._guesses[client] += 1
+            advice, is_new = (
+                "The password is wrong. Reload to sign in again.",
+                hash(password) not in guesses,
+            )
+            guesses.add(hash(password))
+            # A browser answers 401 with the same prompt again, and never shows the reason.
+            if is_new and "text/html" in request.headers.get("accept", ""):
+                return PlainTextResponse(advice, 403)
         elif request.url.path == "/healthz":  # for probes, which get no details
             request.state.trusted = False
             return None
         challenge = {"WWW-Authenticate": 'Basic realm="cmkit", charset="UTF-8"'}
-        return PlainTextResponse("Sign in with any name and the page's password.", 401, challenge)
+        return PlainTextResponse(advice, 401, challenge)
 
 
 def _check_site(request: Request) -> Response | None:

@@ -4,7 +4,9 @@ import io
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
+from datetime import date, datetime, time
 from typing import Annotated, Any, Literal, TypeVar, get_args
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy import Connection, Row, select
@@ -15,22 +17,24 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from cmkit.config import Config
-from cmkit.contracts.episode import UNKNOWN, Kind, Verdict
+from cmkit.contracts.episode import SEVERITIES, UNKNOWN, Kind, Severity, Verdict
 from cmkit.errors import CmkitError
-from cmkit.review import faults, fleet
+from cmkit.review import faults, fleet, logs
+from cmkit.review.acts import ActionRequest, Acts, OutdatedError, version
 from cmkit.review.faults import HISTORY, Filter
 from cmkit.review.render import templates
 from cmkit.review.series import asset_chart
 from cmkit.review.trends import trends
-from cmkit.review.verdicts import close_episodes, name_fault
-from cmkit.store import Actions, Store, StoreUnavailableError, history, models, waveforms
+from cmkit.store import Store, StoreUnavailableError, history, models, waveforms
 from cmkit.store import tables as t
 from cmkit.store.database import driver
 from cmkit.store.states import STATES
 from cmkit.store.views import SILENT_AFTER, VIEWS
 from cmkit.times import SECOND, now
 
-PAGE_ROWS = 50
+PAGE_ROWS, WAITING_ROWS, LOG_ROWS = 50, 5, 10
+WAITING = Filter(states=["attention"])
+Day = Annotated[date, Field(gt=date(1900, 1, 1), lt=date(9000, 1, 1))]
 Moment = Annotated[float, Field(ge=-4e9, le=8e9)]
 Asked = TypeVar("Asked", bound=BaseModel)
 
@@ -44,56 +48,39 @@ class ChartRequest(BaseModel):
 
 
 class ListRequest(BaseModel):
+    q: str = ""
     asset: str = ""
     kind: str = ""
+    severity: Severity | Literal[""] = ""
     state: str = ""
+    verdict: str = ""
     since: str = ""
+    first: Day | Literal[""] = ""
+    last: Day | Literal[""] = ""
+    zone: str = "UTC"
+    """That of `first` and `last`."""
+    order: Literal["", "worst"] = ""
     skip: Annotated[int, Field(ge=0, le=10**9)] = 0
 
     def filter(self) -> Filter:
-        assets, kinds, states = ([x] if x else [] for x in (self.asset, self.kind, self.state))
-        return Filter(
-            assets, kinds, states, faults.parse_moment(self.since) if self.since else None
-        )
+        chosen = self.asset, self.kind, self.state, self.verdict
+        assets, kinds, states, verdicts = ([x] if x else [] for x in chosen)
+        starts = [faults.parse_moment(self.since)] if self.since else []
+        starts += [self._moment(self.first, time.min)] if self.first else []
+        since = max(starts, default=None)
+        until = self._moment(self.last, time.max) if self.last else None
+        return Filter(assets, kinds, states, since, until, self.severity or None, verdicts, self.q)
 
-
-class ActionRequest(BaseModel):
-    action: Literal["acknowledge", "shelve", "unshelve", "name", "close", "out", "in"]
-    actor: str
-    episode: int = 0
-    asset: str = ""
-    note: str = ""
-    until: str = ""
-    verdict: Verdict | None = None
-    fault_name: str = ""
-    work_order: str = ""
-    learn: bool = False
-
-    def carry_out(self, config: Config, store: Store) -> list[str]:
-        actions, number, note = Actions(store, self.actor), self.episode, self.note or None
-        match self.action:
-            case "acknowledge":
-                return [actions.acknowledge(number, note)]
-            case "shelve":
-                return [actions.shelve(number, faults.parse_moment(self.until, ahead=True), note)]
-            case "unshelve":
-                return [actions.unshelve(number, note)]
-            case "name":
-                return name_fault(config, actions, number, self.fault_name).apply()
-            case "close":
-                if not self.verdict:
-                    raise CmkitError("choose a verdict")
-                finding = self.verdict, self.fault_name or None, note, self.work_order or None
-                return close_episodes(config, actions, [number], *finding, self.learn).apply()
-            case "out":
-                return [actions.take_out_of_service(self.asset, note)]
-            case "in":
-                return [actions.return_to_service(self.asset, note)]
+    def _moment(self, day: date, at: time) -> datetime:
+        try:
+            return datetime.combine(day, at, ZoneInfo(self.zone))
+        except (KeyError, ValueError, OSError):
+            raise CmkitError(f"there is no time zone {self.zone!r}") from None
 
 
 class Pages:
     def __init__(self, store: Store, config: Callable[[], Config]) -> None:
-        self.store, self.config = store, config
+        self.store, self.config, self.acts = store, config, Acts(store)
 
     def routes(self) -> list[Route]:
         reads = {
@@ -128,32 +115,38 @@ class Pages:
             db,
             "fleet",
             assets=assets,
-            counts={state: counts[state] for state in fleet.WORST_FIRST},
+            counts={state: counts[state] for state in fleet.STATES},
             trends=trends(db),
-            waiting=faults.find(db, Filter(states=["attention"]), 3).all(),
+            waiting=faults.find(db, WAITING, WAITING_ROWS, worst_first=True).all(),
+            all_waiting=faults.count(db, WAITING),
+            forecasts=faults.find(db, Filter(kinds=["trend"], states=["open"]), PAGE_ROWS).all(),
         )
 
     def faults(self, request: Request, db: Connection) -> Response:
         asked = _parse(ListRequest, request.query_params)
-        rows = faults.find(db, asked.filter(), PAGE_ROWS + 1, asked.skip).all()
+        wanted = asked.filter()
         watched = db.scalars(select(VIEWS["asset_status"].c.asset))
+        assets = {*watched, *faults.assets_with_faults(db), asked.asset} - {""}
         return self._render(
             request,
             db,
             "faults",
             asked=asked,
-            episodes=rows[:PAGE_ROWS],
-            older=asked.skip + PAGE_ROWS if len(rows) > PAGE_ROWS else None,
-            assets=[(name, name) for name in sorted({*watched, asked.asset} - {""})],
+            episodes=faults.find(db, wanted, PAGE_ROWS, asked.skip, bool(asked.order)).all(),
+            total=faults.count(db, wanted),
+            page_rows=PAGE_ROWS,
+            assets=[(name, name) for name in sorted(assets, key=faults.natural)],
+            severities=[
+                (s, s.capitalize() + " or worse" * (s != "danger")) for s in SEVERITIES[1:]
+            ],
+            verdicts=[(verdict, None) for verdict in get_args(Verdict)],
             kinds=[(kind, None) for kind in get_args(Kind)],
             states=[("attention", "Waiting"), ("open", "Ongoing"), *((s, None) for s in STATES)],
         )
 
     def export(self, request: Request, db: Connection) -> Response:
-        content = io.BytesIO()
-        faults.write_csv(
-            content, faults.find(db, _parse(ListRequest, request.query_params).filter())
-        )
+        content, asked = io.BytesIO(), _parse(ListRequest, request.query_params)
+        faults.write_csv(content, faults.find(db, asked.filter(), worst_first=bool(asked.order)))
         download = {"Content-Disposition": 'attachment; filename="faults.csv"'}
         return Response(content.getvalue(), headers=download, media_type="text/csv")
 
@@ -172,6 +165,7 @@ class Pages:
             episodes=episodes,
             span=_span(found[0].status.period_s if found else None),
             service=db.execute(select(t.out_of_service).filter_by(asset=name)).first(),
+            log=logs.of_asset(db, name)[::-1][:LOG_ROWS],
             models=models.of(db, name)[::-1],
         )
 
@@ -180,16 +174,15 @@ class Pages:
             row = history.find(db, int(request.path_params["id"]))
         except (CmkitError, ValueError):
             raise HTTPException(404, "There is no such episode.") from None
-        actions, title = VIEWS["fault_actions"].c, f"{row.asset}: episode {row.id} "
-        deeds = db.execute(select(actions.time, actions.message).filter_by(episode_id=row.id))
-        log = [(time, message.removeprefix(title)) for time, message in deeds]
+        waiting = faults.find(db, WAITING, 2, worst_first=True).all()
         return self._render(
             request,
             db,
             "episode",
             row=db.execute(select(HISTORY).filter_by(id=row.id)).one(),
             episode=history.episode_of(db, row),
-            log=sorted([*log, *([(row.ended_at, "cleared")] if row.ended_at else [])]),
+            log=logs.of_episode(db, row),
+            next=next((other for other in waiting if other.id != row.id), None),
             known=models.mode_names(db, row.asset),
             spectra=waveforms.spectra_of(driver(db), row.id),
             earlier=db.execute(_earlier(row)).all(),
@@ -202,14 +195,17 @@ class Pages:
 
     async def act(self, request: Request) -> Response:
         asked = _parse(ActionRequest, await request.body())
-        done = await run_in_threadpool(asked.carry_out, self.config(), self.store)
-        return JSONResponse({"done": done})
+        try:
+            return JSONResponse(await run_in_threadpool(self.acts.carry_out, self.config(), asked))
+        except OutdatedError as error:
+            return JSONResponse({"error": str(error), "versions": error.versions}, 409)
 
     def _render(self, request: Request, db: Connection, screen: str, **values: Any) -> Response:
         report = db.execute(select(t.meta).filter_by(name="health")).first()
         silent = not report or (now() - report.written_at).total_seconds() > SILENT_AFTER
         page = templates.get_template(f"{screen}.html")
         common = {"screen": screen, "box": self.store.box, "root": _root(request), "now": now()}
+        common |= {"version": version, "is_quiet": fleet.is_quiet}
         return HTMLResponse(page.render(values | common, report=report, silent=silent))
 
     def error_handlers(self) -> dict[Any, Callable[[Request, Any], Response]]:

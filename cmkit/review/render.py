@@ -1,6 +1,7 @@
 """The templates that the page and the report share. Everything in them is escaped."""
 
 import math
+import re
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -24,8 +25,13 @@ def duration(seconds: float) -> str:
     return f"{number(seconds, 2 if seconds < 10 else 3)} s"
 
 
+def undated(message: str) -> str:
+    """Without the day on which its fault was taught: that is in UTC, and the page is not."""
+    return re.sub(r", as on \d+ \w+ \d{4}$", "", message)
+
+
 def without_asset(message: str, asset: str) -> str:
-    return message.removeprefix(f"{asset}: ")
+    return undated(message).removeprefix(f"{asset}: ")
 
 
 templates = Environment(
@@ -36,5 +42,5 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.filters.update(iso=iso, number=number, duration=duration, without_asset=without_asset)
-templates.filters["plots"] = plots
+templates.filters.update(iso=iso, number=number, duration=duration, plots=plots)
+templates.filters.update(without_asset=without_asset, undated=undated)

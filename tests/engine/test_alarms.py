@@ -151,12 +151,12 @@ def test_limits_that_are_crossed_far_apart_are_two_faults_and_a_far_excess_escal
     values = quiet() + np.array([70, 0, 50, 0])
     values[100:, TEMP] = 91
     values[500:600, FLOW] = 5
-    values[1000:, TEMP] = 140
+    values[800, TEMP] = values[1000:, TEMP] = 140
     assert Shift(learning=True, temp={"high": 90}, flow={"warn_low": 20}).play(values).told == [
         (102, "raised", "danger", "temp"),
         (502, "raised", "warning", "flow"),
         (609, "cleared", "warning", "flow"),
-        (1000, "escalated", "danger", "temp"),
+        (1002, "escalated", "danger", "temp"),
     ]
 
 
@@ -166,6 +166,13 @@ def test_a_limit_that_is_crossed_again_long_after_escalates_the_episode():
     values[100:120, FLOW] = values[2000:, FLOW] = 9
     shift = Shift(learning=True, temp={"high": 90}, flow={"high": 5}).play(values)
     assert [told[:2] for told in shift.told] == [(102, "raised"), (2002, "escalated")]
+
+
+def test_a_step_from_a_warning_to_a_danger_is_one_escalation():
+    values = quiet(200) + np.array([60, 0, 0, 0])
+    values[100:, TEMP] = 95
+    shift = Shift(learning=True, temp={"warn_high": 50, "high": 90}).play(values)
+    assert shift.told[1:] == [(102, "escalated", "danger", "temp")]
 
 
 def test_limits_must_be_in_order():

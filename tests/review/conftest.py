@@ -1,5 +1,6 @@
 import shutil
 
+import httpx
 import pytest
 
 from cmkit.config import load_config
@@ -55,6 +56,12 @@ def site(store, tmp_path):
     server = serve(store, "127.0.0.1:0", config=lambda: config)
     yield server
     server.stop()
+
+
+@pytest.fixture
+def client(site):
+    with httpx.Client(base_url=site.url, trust_env=False, timeout=60) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="package")

@@ -34,7 +34,7 @@ def test_from_the_fleet_to_a_named_fault_in_sql(plant, page):
             page.locator("#log").get_by_text("Acknowledged by night shift").wait_for()
             page.get_by_label("What was it?").fill("cavitation")
             press(page, "Save the name")
-            page.locator("#outcome").get_by_text('Taught "cavitation"').wait_for()
+            page.locator("#log").get_by_text('Taught "cavitation"').wait_for()
             page.get_by_text("Close with a verdict").click()
             page.get_by_label("Confirmed").check()
             page.get_by_label("Work order").fill("WO-7")

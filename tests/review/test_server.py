@@ -10,17 +10,11 @@ from cmkit import Block, Candidate, CmkitError
 from cmkit.config import Config
 from cmkit.review.charts import POINTS, Curve
 from cmkit.review.server import serve
-from cmkit.store import Actions, AssetStatus, Batch, Retention
+from cmkit.store import Batch, Retention
 from cmkit.times import SECOND
 from support.history import T0, event, feed, rows, sql
 
-ACK = {"action": "acknowledge", "actor": "planner", "episode": 1}
-
-
-@pytest.fixture
-def client(site):
-    with httpx.Client(base_url=site.url, trust_env=False, timeout=60) as opened:
-        yield opened
+ACK = {"action": "acknowledge", "actor": "planner", "episodes": {1: None}}
 
 
 @contextmanager
@@ -65,8 +59,18 @@ def test_a_password_guards_everything_but_the_bare_health(store):
             assert (
                 client.get("", auth=("", "pässword"), headers={"Host": host}).status_code == status
             )
-        guesses = [client.get("", auth=("", "guess")).status_code for _ in range(11)]
+        guesses = [client.get("", auth=("", f"guess {n}")).status_code for n in range(11)]
         assert guesses == [401] * 10 + [429]
+
+
+def test_a_wrong_password_is_called_wrong_and_repeating_it_locks_nobody_out(store):
+    with with_password(store) as client:
+        tries = [
+            client.get("", auth=("", "old"), headers={"Accept": "text/html"}) for _ in range(20)
+        ]
+        assert [answer.status_code for answer in tries] == [403] + [401] * 19
+        assert all("password is wrong" in answer.text for answer in tries)
+        assert client.get("", auth=("", "pässword")).status_code == 200
 
 
 def test_a_port_in_use_is_named(store, site):
@@ -87,6 +91,10 @@ def test_a_port_in_use_is_named(store, site):
         ("chart?asset=a&start=-4e9&end=8e9", 200),
         ("faults?since=soon", 400),
         ("faults?skip=-1", 400),
+        ("faults?first=0001-01-01", 400),
+        ("faults?first=2026-03-02&zone=../Mars", 400),
+        ("faults?severity=grave", 400),
+        (f"faults?q=%23{10**30}+%25+%00", 200),
         ("act", 405),
     ],
 )
@@ -107,27 +115,6 @@ def test_a_star_in_an_assets_name_is_no_pattern(client, store):
     store.write(Batch(events=[event(1, 0, asset="pump*"), event(2, 9)]))
     page = client.get("asset", params={"name": "pump*"}).text
     assert ("episode/1" in page, "episode/2" in page) == (True, False)
-
-
-def test_the_fleet_is_worst_first(client, store):
-    states = ["normal", "stopped", "learning", "no-data", "alarm", "alarm", "alarm"]
-    status = {f"asset-{n}": AssetStatus(state, progress=0.4) for n, state in enumerate(states)}
-    events = [event(number, 0, asset=f"asset-{number}") for number in (4, 5, 6)]
-    store.write(Batch(events=events, status=status, health={"problems": ["source plc: refused"]}))
-    Actions(store, "planner").acknowledge(4)
-    Actions(store, "planner").take_out_of_service("asset-6")
-    page = client.get("").text
-    assert sorted(range(7), key=lambda n: page.index(f'data-name="asset-{n}"')) == [
-        5,
-        4,
-        3,
-        2,
-        1,
-        0,
-        6,
-    ]
-    assert "40% learned" in page
-    assert "source plc: refused" in page
 
 
 def panels(client, **asked):

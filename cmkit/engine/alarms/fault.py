@@ -157,7 +157,7 @@ class Fault:
         stands_out = jumped or rise.height >= self.peak / 2
         return stands_out and rise.height >= ESCALATING_GROWTH * earlier
 
-    def has_outgrown_limit(self, block: Block, limit: int, row: int) -> bool:
+    def has_outgrown_limit(self, block: Block, limit: int, row: int, overall: int) -> bool:
         """Likewise for a plain limit. That of another signal counts at once, unless less grave."""
         evidence = self.by_limit[limit]
         if evidence.aspect == "diagnosed":  # It names the fault, which is news of its own.
@@ -166,7 +166,9 @@ class Fault:
             return False
         if limit not in self.told_limits:
             return not self.is_known_for(evidence.signal)
-        return row > self.told_at + block.onset and evidence.outgrows(self.told_limits[limit])
+        assert block.beyond
+        now = block.limits.evidence(limit, block.beyond.excess[row, limit])
+        return overall > self.told_at + block.onset and now.outgrows(self.told_limits[limit])
 
     def feature(self, block: Block, window: int, column: int) -> None:
         """Make the message name a signal, as it is in this window."""

@@ -187,7 +187,7 @@ class Faults:
                 fault.feature(block, now.window, rise.column)
                 return True
         limits = [limit for limit in now.worse if limit in fault.by_limit]
-        return any(fault.has_outgrown_limit(block, limit, now.overall) for limit in limits)
+        return any(fault.has_outgrown_limit(block, limit, now.row, now.overall) for limit in limits)
 
     def _gather(self, block: Block, begin: int, end: int, modes: list[str]) -> None:
         older = block.mask(())

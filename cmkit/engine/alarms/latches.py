@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmkit.contracts.episode import Aspect, Evidence
+from cmkit.contracts.episode import LEAST_EXCESS, Aspect, Evidence
 from cmkit.contracts.source import Floats
-from cmkit.engine.alarms.rises import GROSS, STEPS, Heights, HeightTracker
+from cmkit.engine.alarms.rises import GROSS, Heights, HeightTracker
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.detect.scorer import ScoredWindows
 from cmkit.engine.learn.model import Model
@@ -36,10 +36,11 @@ class Beyond(NamedTuple):
     """(n, limits) each."""
 
     active: Flags
+    excess: Floats
     worst: Floats
     """The furthest beyond the limit since it was crossed."""
     worse: Flags
-    """Where an active limit was crossed, or `worst` has grown by a step."""
+    """Where a limit's alarm came on, or its excess has held a higher step."""
 
 
 class ScoreLatches(Checkpointable):
@@ -108,7 +109,7 @@ class ScoreLatches(Checkpointable):
 class LimitLatches(Checkpointable):
     """A limit is known by its place in `limits`. The last ones stand for diagnosed faults."""
 
-    checkpointed = ("latch", "worst", "levels")
+    checkpointed = ("latch", "worst", "levels", "tracker")
 
     def __init__(self, spec: AssetSpec, diagnosed: Sequence[str]) -> None:
         """`diagnosed`: the signal that shows each such fault."""
@@ -132,6 +133,8 @@ class LimitLatches(Checkpointable):
         self.levels = level.Levels(len(plain)) if plain and spec.period < WAVEFORM_PERIOD else None
         self.latch = Latch(len(self.limits))
         self.worst = np.zeros(len(self.limits))
+        self.tracker = HeightTracker(len(self.limits))
+        self._scale = LEAST_EXCESS * np.where(self._bounds, np.abs(self._bounds), 1.0)
 
     def step(self, values: Floats, stopping: Flags | None, faults: Floats | None) -> Beyond | None:
         """values (n, Q), faults (n, diagnosed). None while no alarm is on or about to be."""
@@ -147,6 +150,7 @@ class LimitLatches(Checkpointable):
         excess = (values - self._bounds) * self._signs
         bad, was_active = excess > 0, self.latch.active
         if self.latch.idle and not bad.any():
+            self.tracker.forget()
             return None
         # A run-down explains no value that is too high.
         waiting = None if stopping is None else stopping[:, None] & (self._signs < 0)
@@ -154,11 +158,11 @@ class LimitLatches(Checkpointable):
         delays = _delays(self.spec, 1, on, off, waiting)
         active = self.latch.step(bad, excess <= -self._deadband, *delays)
         worst = running_max(np.where(bad, excess, 0.0), ~(bad | active), self.worst)
-        with np.errstate(divide="ignore"):
-            steps = np.floor(np.log(np.vstack([self.worst, worst])) / np.log(STEPS[1] / STEPS[0]))
-        worse = active & ((steps[1:] > steps[:-1]) | ~np.vstack([was_active, active[:-1]]))
+        on = _steps(self.spec, self.spec.settings.on_delay, 1, on)
+        heights = self.tracker.step(np.where(bad, excess / self._scale, 0.0), active, on)
+        worse = (heights.held > heights.before) | (active & ~np.vstack([was_active, active[:-1]]))
         self.worst = worst[-1].copy()
-        return Beyond(active, worst, worse)
+        return Beyond(active, excess, worst, worse)
 
     def evidence(self, limit: int, excess: float) -> Evidence:
         (column, aspect), bound = self.limits[limit], float(self._bounds[limit])

@@ -1,4 +1,4 @@
-// Keeps the page current and sends its forms. The server renders everything but the charts.
+// Keeps the page current. The server renders everything but the charts.
 "use strict";
 
 const ROOT = document.body.dataset.root;
@@ -6,18 +6,20 @@ const REFRESH_MS = 5000;
 const $ = (selector) => document.querySelector(selector);
 let answeredAt = new Date();
 
+// An answer other than 2xx is thrown with its `status`; no answer at all has none.
 async function ask(url, options) {
   const response = await fetch(new URL(url, location.origin + location.pathname), {
-    signal: AbortSignal.timeout(options ? 600000 : 20000),
+    signal: AbortSignal.timeout(options ? 60000 : 20000),
     ...options,
   });
   if (response.ok) return response;
   const isJson = response.headers.get("content-type") === "application/json";
-  throw new Error(isJson ? (await response.json()).error : await response.text());
+  const { error, ...details } = isJson ? await response.json() : { error: await response.text() };
+  throw Object.assign(new Error(error), { status: response.status, ...details });
 }
 
-// Forms are renewed only after an action, so that nobody's typing is lost.
-async function renew(selector) {
+// Replaces parts of the page with those of a fresh copy. `onReplace(old, fresh)` may carry things over.
+async function renew(selector, onReplace) {
   const text = await (await ask(location.search)).text();
   const fresh = new DOMParser().parseFromString(text, "text/html");
   localise(fresh);
@@ -25,15 +27,19 @@ async function renew(selector) {
   const focused = document.activeElement;
   for (const part of fresh.querySelectorAll(selector)) {
     const shown = document.getElementById(part.id);
-    if (shown && (part.id === "actions" || shown.innerHTML !== part.innerHTML)) shown.replaceWith(part);
+    if (!shown || shown.innerHTML === part.innerHTML) continue;
+    onReplace?.(shown, part);
+    shown.replaceWith(part);
   }
   if (!focused.isConnected && focused.href) {
     [...document.links].find((link) => link.href === focused.href)?.focus({ preventScroll: true });
   }
   search();
+  document.dispatchEvent(new Event("renewed"));
 }
 
 async function refresh() {
+  let again = true;
   try {
     if (!document.hidden) {
       await renew("[data-live]");
@@ -41,54 +47,20 @@ async function refresh() {
       answeredAt = new Date();
       $("#offline").hidden = true;
     }
-  } catch {
-    $("#offline").textContent = `cmkit does not answer. This is how things stood on ${FULL_TIME.format(answeredAt)}.`;
+  } catch (error) {
+    const cause = error.status ? error.message : "cmkit does not answer.";
+    $("#offline").textContent = `${cause} This is how things stood on ${FULL_TIME.format(answeredAt)}.`;
     $("#offline").hidden = false;
+    again = error.status !== 401; // the same password would only be refused again
   }
   document.body.classList.toggle("stale", !$("#offline").hidden);
-  setTimeout(refresh, REFRESH_MS);
+  if (again) setTimeout(refresh, REFRESH_MS);
 }
 
 function search() {
   const wanted = $("#search")?.value.trim().toLowerCase() ?? "";
   for (const row of document.querySelectorAll("tr[data-name]")) {
     row.hidden = !row.dataset.name.includes(wanted);
-  }
-}
-
-function prepareForms() {
-  if ($("[name=actor]")) $("[name=actor]").value = localStorage.getItem("cmkit-actor") ?? "";
-  if ($("[name=until]")) {
-    const tomorrow = Date.now() + 86400000 - new Date().getTimezoneOffset() * 60000;
-    $("[name=until]").value = new Date(tomorrow).toISOString().slice(0, 16);
-  }
-  showVerdictFields();
-}
-
-function showVerdictFields() {
-  for (const field of document.querySelectorAll("[data-for]")) {
-    field.hidden = field.dataset.for !== $("[name=verdict]:checked")?.value;
-    field.control.disabled = field.hidden;
-  }
-}
-
-async function act(form) {
-  const [actor, outcome, button] = [$("[name=actor]"), $("#outcome"), form.querySelector("button")];
-  if (!actor.reportValidity()) return;
-  localStorage.setItem("cmkit-actor", actor.value);
-  const fields = Object.fromEntries(new FormData(form));
-  if (fields.until) fields.until = new Date(fields.until).toISOString();
-  const body = { ...fields, action: form.dataset.action, actor: actor.value, episode: $("#actions").dataset.episode };
-  [outcome.className, outcome.textContent, button.disabled] = ["", "Working…", true];
-  try {
-    const headers = { "Content-Type": "application/json" };
-    const response = await ask(`${ROOT}act`, { method: "POST", headers, body: JSON.stringify(body) });
-    const { done } = await response.json();
-    await renew("[data-live], #actions");
-    prepareForms();
-    [outcome.className, outcome.textContent] = ["done", done.join("\n")];
-  } catch (error) {
-    [outcome.className, outcome.textContent, button.disabled] = ["failed", error.message, false];
   }
 }
 
@@ -107,15 +79,16 @@ function startCharts(section) {
   return started;
 }
 
+function startFilters(form) {
+  form.elements.zone.value = ZONE;
+  form.querySelector("details").open = matchMedia("(min-width: 601px)").matches;
+  form.addEventListener("change", (event) => event.target.matches("select") && form.submit());
+  // After Back, a browser keeps what was last chosen, which is not what the list shows.
+  addEventListener("pageshow", () => form.reset());
+}
+
 const charts = $("[data-chart]") && startCharts($("[data-chart]"));
-document.addEventListener("submit", (event) => {
-  if (!event.target.dataset.action) return;
-  event.preventDefault();
-  act(event.target);
-});
-document.addEventListener("change", showVerdictFields);
-$("#filters")?.addEventListener("change", () => $("#filters").submit());
 $("#search")?.addEventListener("input", search);
+if ($("#filters")) startFilters($("#filters"));
 localise(document);
-prepareForms();
-setTimeout(refresh, REFRESH_MS);
+if (document.body.dataset.screen !== "error") setTimeout(refresh, REFRESH_MS);

@@ -18,7 +18,14 @@ function ago(date) {
   return minutes < 120 ? `${minutes} min ago` : `${Math.floor(minutes / 60)} h ago`;
 }
 
+function withLocalTimes(text) {
+  return text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g, (time) => (Date.parse(time) ? SHORT_TIME.format(new Date(time)) : time));
+}
+
 function localise(root) {
+  for (const element of root.querySelectorAll("[data-times]")) {
+    element.textContent = withLocalTimes(element.textContent);
+  }
   for (const element of root.querySelectorAll("time")) {
     const date = new Date(element.dateTime);
     const format = { full: FULL_TIME.format, ago }[element.dataset.style] ?? SHORT_TIME.format;
