@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cmkit.baselines import stored
+from cmkit.contracts.episode import Episode, Review
 from cmkit.engine.learn.model import Model
 from cmkit.engine.modes.teaching import abnormal
 from cmkit.settings.asset import Settings
@@ -64,17 +65,22 @@ def strangeness(judge: Model, other: Model) -> float | None:
     return float(np.concatenate(flags).mean()) if flags else None
 
 
+def stored_faults(store: Store, asset: str) -> Iterator[tuple[int, Episode, Review]]:
+    """Each machine fault that was confirmed, or named and not dismissed."""
+    for episode_id, episode, review in store.labelled_episodes(asset):
+        if episode.kind == "machine" and review.verdict in (None, "confirmed"):
+            yield episode_id, episode, review
+
+
 def recalls(
     store: Store, asset: str, settings: Settings, old: Model, new: Model
 ) -> Iterator[Recall]:
-    """Each machine fault that was confirmed, or named and not dismissed."""
     signals = tuple(dict.fromkeys((*stored.signals_of(settings, old), *new.signals)))
-    for episode_id, episode, review in store.labelled_episodes(asset):
-        if episode.kind == "machine" and review.verdict in (None, "confirmed"):
-            data = stored.episode_data(store, episode_id, signals)
-            yield Recall(
-                episode_id, review.fault_name, *(_judge(data, m, settings) for m in (old, new))
-            )
+    for episode_id, _, review in stored_faults(store, asset):
+        data = stored.episode_data(store, episode_id, signals)
+        yield Recall(
+            episode_id, review.fault_name, *(_judge(data, m, settings) for m in (old, new))
+        )
 
 
 def _judge(data: stored.EpisodeData, model: Model, settings: Settings) -> stored.Outcome | None:

@@ -4,8 +4,10 @@ from datetime import datetime
 
 from cmkit.baselines import comparison, stored, versions
 from cmkit.baselines.library import carry_over
+from cmkit.baselines.long_sample import LongSample
 from cmkit.batch.replay import Recordings, training_set_from
 from cmkit.config import Config
+from cmkit.engine.learn.learner import Collector
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.errors import CmkitError
@@ -18,13 +20,16 @@ _LAST = 2**62
 
 def stored_training_set(
     config: Config, store: Store, asset: str, since: datetime, until: datetime | None
-) -> TrainingSet:
+) -> tuple[TrainingSet, LongSample]:
+    """And the samples that it was drawn from."""
     settings, model = _settings_to_learn(config, store, asset)
     start, end = (min(max(to_ns(t), 0), _LAST) if t else _LAST for t in (since, until))
-    training_set = stored.training_set_of(store.samples(asset, start, end), settings, model)
-    if not training_set.rows:
+    collector = Collector(stored.spec_of(settings, model))
+    sample = LongSample(store, asset, start, end)
+    sample.add_to(collector)
+    if not (training_set := collector.training_set()).rows:
         raise CmkitError(f"no samples of {asset} running are kept from that time")
-    return training_set
+    return training_set, sample
 
 
 def recorded_training_set(

@@ -87,8 +87,10 @@ def learn(
     with opened(config_path) as (config, store):
         if since:
             start, end = parse_moment(since), parse_moment(until) if until else None
-            training_set = relearning.stored_training_set(config, store, asset, start, end)
-            origin = f"samples since {_minute(start)}" + f" until {_minute(end)}" * bool(end)
+            training_set, read = relearning.stored_training_set(config, store, asset, start, end)
+            origin = read.span
+            for text in read.notes():
+                note(text)
         else:
             recordings = ((file, open_table(Path(file), reading)) for file in files)
             training_set = relearning.recorded_training_set(config, store, asset, recordings)

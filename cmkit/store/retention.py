@@ -8,8 +8,10 @@ from cmkit.contracts.plugin import Options, Seconds
 class Retention(Options):
     raw: Seconds = 7 * 86400
     """How long raw samples stay. Those around an episode stay for good."""
+    thinned: Seconds = 400 * 86400
+    """How long about 1,000 raw rows of each day stay, for `baseline learn --since`."""
     scores: Seconds = 730 * 86400
     """How long scores and hourly trends stay."""
     max_size: ByteSize = Field(default=ByteSize(2_000_000_000), ge=1_000_000)
     """The most that the database may take, as in "2GB". Near it, raw samples go first, then
-    scores, then the data of episodes that have no name or verdict."""
+    scores, then the long histories, then the data of episodes that have no name or verdict."""

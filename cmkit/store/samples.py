@@ -57,6 +57,7 @@ def rename(db: Connection, numbers: NameIds, asset: str, names: Mapping[str, str
     for table, own, key in (
         ("chunks", "asset = ?", number),
         ("recent_samples", "asset = ?", number),
+        ("thinned", "asset = ?", number),
         ("kept", own_episodes, asset),
     ):
         query = f"SELECT DISTINCT tags FROM {table} WHERE {own} AND tags IS NOT NULL"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from cmkit.store import kept, samples, scores, waveforms
+from cmkit.store import kept, samples, scores, thinned, waveforms
 from cmkit.store.column_types import stamp, unstamp
 from cmkit.store.names import TagLists
 from cmkit.store.retention import Retention
@@ -14,6 +14,7 @@ from cmkit.times import SECOND
 
 _SCORES_AT_ONCE = 5000
 _DAY = 86400
+_THINNED_SHARE = 0.25  # of the cap; scores go before they get less
 _END_OF_TIME = 2**63 - 1
 
 Ranked = TypeVar("Ranked", bound=tuple[Any, ...])
@@ -44,7 +45,7 @@ class Sweep:
             return size(self.db)[0] <= target or time.monotonic() > deadline
 
         if not done():
-            _run(self._shrink(), done)
+            _run(self._shrink(target), done)
 
     def _age(self, asset: int, retention: Retention, now: int) -> Iterator[None]:
         if newest := self._newest_sample(asset):
@@ -53,6 +54,7 @@ class Sweep:
             while chunk := self._oldest_chunk(asset, (cutoff, _END_OF_TIME)):
                 self._drop_chunk(asset, chunk, "samples_aged")
                 yield
+            thinned.drop_before(self.db, asset, newest - round(retention.thinned * SECOND))
         if extent := self._score_extent(asset):
             cutoff = min(extent[1], now) - round(retention.scores * SECOND)
             while extent[0] < cutoff and self._drop_scores(asset, cutoff, "scores_aged"):
@@ -60,7 +62,7 @@ class Sweep:
         if latest := min(max(newest or 0, extent[1] if extent else 0), now):
             self._drop_trends(asset, latest - round(retention.scores * SECOND))
 
-    def _shrink(self) -> Iterator[None]:
+    def _shrink(self, target: int) -> Iterator[None]:
         yield from waveforms.drop_for_room(self.db, of_episodes=False)
         assets = [asset for (asset,) in self.db.execute("SELECT asset FROM checkpoints")]
         # The newest samples stay: they are the lead-up to an episode that has yet to begin.
@@ -74,6 +76,7 @@ class Sweep:
             for chunk, asset in _first_quarter(oldest):
                 self._drop_chunk(asset, chunk, "samples_for_room")
                 yield
+        yield from thinned.drop_for_room(self.db, round(_THINNED_SHARE * target))
         assets = [asset for (asset,) in self.db.execute("SELECT id FROM names")]
         while spans := [(e[0] - e[1], a, e[1]) for a in assets if (e := self._score_extent(a))]:
             assets = [asset for _, asset, _ in spans]
@@ -81,6 +84,7 @@ class Sweep:
                 self._drop_scores(asset, newest + 1000, "scores_for_room")
                 yield
         yield from waveforms.drop_for_room(self.db, of_episodes=True)
+        yield from thinned.drop_for_room(self.db, 0)
         yield from self._shrink_trends()
         unlabelled = self.db.execute(
             """SELECT id FROM cmkit_episodes WHERE id IN (SELECT episode_id FROM kept)
@@ -136,6 +140,7 @@ class Sweep:
         if windows and (block := samples.chunk(self.db, TagLists(self.db), chunk_id)):
             for episode_id, start, end in windows:
                 kept.keep(self.db, episode_id, tags, samples.between(block, start, end))
+        thinned.keep(self.db, asset, chunk_id, first, last)
         self.db.execute("DELETE FROM chunks WHERE id = ?", (chunk_id,))
         self.dropped[reason] += count
 

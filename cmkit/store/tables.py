@@ -253,6 +253,21 @@ chunks = Table(
     Index("chunks_asset", "asset", "position", "count", "first_ns", "last_ns"),
 )
 
+thinned = Table(
+    "thinned",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("asset", Integer, nullable=False),
+    Column("slot_ns", Integer, nullable=False),
+    Column("rank", Double, nullable=False),
+    Column("bytes", Integer, nullable=False),
+    Column("tags", Integer, nullable=False),
+    Column("times", LargeBinary, nullable=False),
+    Column("readings", LargeBinary, nullable=False),
+    Index("thinned_slot", "asset", "slot_ns", "rank", "bytes"),
+    Index("thinned_rank", "rank", "asset", "bytes"),
+)
+
 recent_scores = Table(
     "recent_scores",
     metadata,

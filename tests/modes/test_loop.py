@@ -241,7 +241,9 @@ def test_after_an_overhaul_a_candidate_is_compared_promoted_and_keeps_the_modes(
     most_moved = compared.split("moved by\n")[1].splitlines()[:2]
     assert {line.split()[0] for line in most_moved} == {"pressure", "current"}
     assert compared.count("in alarm, as cavitation") == 2
-    assert plant.do("baseline compare", "p1") == compared
+    span, _, rest = compared.partition("\n")
+    assert f"samples from {since:%Y-%m-%d %H:%M} to " in span
+    assert plant.do("baseline compare", "p1") == rest
     assert plant.active == first
 
     plant.do("baseline promote", "p1")

@@ -17,6 +17,7 @@ def upgrade() -> None:
     _fault_tables()
     if context.config.attributes["on_box"]:
         _box_tables()
+        _thinned_samples()
 
 
 def _mysql_columns() -> None:
@@ -95,3 +96,19 @@ def _box_tables() -> None:
         FROM cmkit_episodes LEFT JOIN cmkit_evidence ON episode_id = id AND place = 1
         WHERE shelved_until IS NOT NULL"""
     )
+
+
+def _thinned_samples() -> None:
+    op.create_table(
+        "thinned",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("asset", sa.Integer, nullable=False),
+        sa.Column("slot_ns", sa.Integer, nullable=False),
+        sa.Column("rank", sa.Double, nullable=False),
+        sa.Column("bytes", sa.Integer, nullable=False),
+        sa.Column("tags", sa.Integer, nullable=False),
+        sa.Column("times", sa.LargeBinary, nullable=False),
+        sa.Column("readings", sa.LargeBinary, nullable=False),
+    )
+    op.create_index("thinned_slot", "thinned", ["asset", "slot_ns", "rank", "bytes"])
+    op.create_index("thinned_rank", "thinned", ["rank", "asset", "bytes"])
