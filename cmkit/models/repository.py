@@ -48,7 +48,7 @@ def from_repository(store: Store, file: str) -> Model:
 def register(
     store: Store, asset: str, model: Model | str, role: str = "active", origin: str = ""
 ) -> str:
-    """Record a model, or a file already on the shelf, as one of the asset's. Returns the file."""
+    """Record a model, or a file in the repository, as one of the asset's. Returns the file."""
     file = model if isinstance(model, str) else add_to_repository(store, pack_model(model))
     model = from_repository(store, model) if isinstance(model, str) else model
     summary = {"summary": model.about.summary(), "limit": model.limit, "modes": model.modes.names}

@@ -64,7 +64,8 @@ episodes = Table(
     Column(
         "end_reason",
         String(16),
-        doc="`recovered`, or `removed` from the config. NULL while it lasts, or if 0.1 ended it.",
+        doc="`recovered`, `removed` from the config, or lost when its box was `restored`. "
+        "NULL while it lasts, or if 0.1 ended it.",
     ),
     Index("cmkit_episodes_uid", "uid", unique=True),
     Index("cmkit_episodes_asset", "asset", "started_at"),
@@ -118,7 +119,7 @@ events = Table(
         String(16),
         nullable=False,
         doc="`acknowledged`, `shelved`, `unshelved`, `named`, `noted`, `learned`, `closed`, "
-        "`work-order`, `out-of-service` or `in-service`.",
+        "`work-order`, `out-of-service`, `in-service` or `restored`.",
     ),
     Column("time", Time, nullable=False, doc="When it was done."),
     Column("actor", Words, doc="Who did it. `cmkit` when a shelving ran out."),

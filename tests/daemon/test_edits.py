@@ -21,7 +21,6 @@ def edit(site, change):
     site.stop()
     site.write(EDITS[change])
     if change == "model lost":
-        site.daemon = None
         for model in site.folder.glob("state/models/*"):
             model.unlink()
     if change == "checkpoint damaged":

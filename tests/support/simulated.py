@@ -14,6 +14,7 @@ from cmkit import Block
 from cmkit.config import load_config
 from cmkit.daemon import source_group
 from cmkit.daemon.daemon import Daemon
+from cmkit.models import repository
 from cmkit.times import SECOND
 from support.common import wait_for
 from support.daemon import Box
@@ -76,10 +77,14 @@ class Site(Box):
         self.kill()
 
     def kill(self):
+        if not self.daemon:
+            return
         for sender in self.daemon._senders.values():
             sender.stop()
             sender.thread.join()
         self._stack.close()
+        self.daemon = None
+        repository._loaded.clear()
         self.blocks = []
 
     def __exit__(self, *_):
