@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cmkit.contracts.episode import AssetState, Episode
+from cmkit.engine.align.grid import MAX_MISSED
 from cmkit.engine.align.period import Head
 from cmkit.engine.learn import training
 from cmkit.engine.learn.learner import Collector
@@ -76,7 +77,7 @@ class Replay:
 
         rows, seconds = _learning_span(table, learn)
         table, settings, rows = to_learn(table, settings, rows, seconds)
-        period = settings.period or _period(table, table.signals, rows, seconds)
+        period = _period_to_learn(table, settings.period, rows, seconds)
         settings = settings.model_copy(update={"learn": seconds})
         spec = AssetSpec(name, _all(table), settings, table.units, period)
         replay = cls(name, table, Runner(spec, asks=rows is None))
@@ -191,7 +192,7 @@ def training_set_from(
                 table, settings = as_learned(table, settings.model_copy(update={"layout": layout}))
             else:
                 table, settings, _ = to_learn(table, settings)
-            period = settings.period or _period(table, table.signals)
+            period = _period_to_learn(table, settings.period)
             collector = collector or Collector(
                 AssetSpec(name, _all(table), settings, table.units, period)
             )
@@ -223,6 +224,20 @@ def _period(
 ) -> float:
     """Estimated from the start of the file, and never from beyond the part that is learned."""
     return Head.of((block[1:] for block in table.blocks(signals)), seconds, rows).period
+
+
+def _period_to_learn(
+    table: Table, given: float | None, rows: int | None = None, seconds: float | None = None
+) -> float:
+    """The `given` one, unless it is so fine that each of the file's rows would follow a gap."""
+    if given and table.count_rows() < 2:
+        return given
+    found = _period(table, table.signals, rows, seconds)
+    if given and found > (MAX_MISSED + 1.5) * given:
+        used, unused = spell_duration(found), spell_duration(given)
+        table.warnings.append(f"it has a sample every {used}, so the period {unused} is not used")
+        return found
+    return given or found
 
 
 def _learning_span(table: Table, learn: Learn) -> tuple[int | None, float | None]:

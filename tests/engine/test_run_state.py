@@ -149,6 +149,14 @@ def test_a_period_that_is_much_too_fine_is_reported():
     assert episode.message == "pump: samples come every 10s, but `period` is 1s; correct it"
 
 
+def test_a_scan_recovers_from_a_period_that_is_much_too_fine():
+    data = pump()
+    data.loc[LATE:, "bearing"] += 4
+    result = scan(data, learn="15h", period="6s")
+    assert log(result)[0][:2] == ("machine", "bearing")
+    assert "it has a sample every 1min, so the period 6s is not used" in result.notes
+
+
 def test_a_tag_that_was_dead_in_learning_is_reported_when_it_returns():
     values = plant(1300)
     values[:1100, 1] = np.nan

@@ -7,6 +7,8 @@ from cmkit.engine.spec import AssetSpec
 from cmkit.times import SECOND
 
 SUBJECT = "sample period"
+_LONE = 3
+"""The tags of one sample may come a little apart, and fill this many rows."""
 _ROWS = 20
 """So many lone rows in a row raise the episode, and so many without a gap clear it."""
 
@@ -21,7 +23,7 @@ class PaceCheck(Checkpointable):
     def step(self, segment: Segment) -> None:
         times = segment.rows.times
         if segment.rows.after_gap:
-            if self.unbroken != 1:
+            if not 0 < self.unbroken <= _LONE:
                 self.lone_rows, self.first_time = 0, int(times[0])
             self.lone_rows, self.unbroken = self.lone_rows + 1, 0
             if self.lone_rows > _ROWS and SUBJECT not in self.episodes.open:
