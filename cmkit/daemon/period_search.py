@@ -24,6 +24,7 @@ class PeriodSearch:
         """The rows that wait for a period."""
         self.settled = bool(config.period or config.model)
         self._due_rows, self._due_time = 0, 0
+        self._spec: AssetSpec | None = None
 
     @property
     def newest(self) -> int | None:
@@ -32,14 +33,15 @@ class PeriodSearch:
     def add(self, signals: tuple[str, ...], times: Times, values: Floats) -> bool:
         """-> whether it is time to `conclude`."""
         self.head.append((times, values))
-        head = Head.of(self.head, self._seconds)
+        head = Head.of(((own, rows[:, :0]) for own, rows in self.head), self._seconds)
         if head.complete or not self._live:
             return head.complete
         distinct = len(np.unique(head.times))
         if distinct >= _LIVE_TIMES_A_SIGNAL * len(signals):
             return True
-        spec = AssetSpec("", signals, self._config, period=1.0)
-        return distinct >= _LEAST_TIMES and spec.breaches(head.values)
+        # Limits need the grid, and so a period, however rough.
+        self._spec = self._spec or AssetSpec("", signals, self._config, period=1.0)
+        return distinct >= _LEAST_TIMES and self._spec.breaches(values)
 
     def conclude(self) -> tuple[float, Times, Floats]:
         """-> the period, and the rows that have waited for it."""
@@ -49,7 +51,11 @@ class PeriodSearch:
         return period, times, values
 
     def is_due(self, rows: int, times: Times) -> bool:
-        return not self.settled and (rows >= self._due_rows or times[-1] > self._due_time)
+        """Whether to `review`, with `rows` in all: at each doubling, and when the head is over."""
+        if self.settled or (rows < self._due_rows and times[-1] <= self._due_time):
+            return False
+        self._due_rows = 2 * rows if rows >= HEAD_ROWS else min(2 * rows, HEAD_ROWS)
+        return True
 
     def review(self, blocks: Iterable[tuple[Times, Floats]], period: float) -> float | None:
         """blocks: the asset's first rows. -> the period that they show, if it is another."""
@@ -59,6 +65,5 @@ class PeriodSearch:
     def _estimate(self, blocks: Iterable[tuple[Times, Floats]]) -> float:
         head = Head.of(blocks, self._seconds)
         self.settled = head.complete
-        self._due_rows = min(2 * len(head.times), HEAD_ROWS)
         self._due_time = int(head.times[0] + self._seconds * SECOND)
         return head.period
