@@ -30,10 +30,11 @@ from measure import (
     pump_frame,
     write_pump,
 )
-from wave_source import CHANNELS, RATE, vibration
+from wave_source import CHANNELS, RATE, RPM, vibration
 
 import cmkit
 from cmkit.times import SECOND
+from cmkit_plugins.simulator.bearing import BEARING
 from cmkit_plugins.simulator.plant import PRESETS, SIGNALS, Pump
 from support.daemon import Box
 from support.mosquitto import Mosquitto
@@ -161,22 +162,16 @@ def _note_delays(box, delays, done):
 
 
 def waveforms(folder):
-    """16 channels at 25.6 kHz through the daemon in real time: stored, judged and named."""
-
-    def recording(seconds, seed, knocks_hz=0):
-        times = START + np.rint(np.arange(seconds * RATE) * (SECOND / RATE)).astype(np.int64)
-        return pd.DataFrame(vibration(len(times), seed, knocks_hz), pd.to_datetime(times), CHANNELS)
-
-    began = time.process_time()
-    model = cmkit.train(recording(8, 0))
-    yield f"training on 8 s: {time.process_time() - began:.1f} s"
-    for name, knocks_hz in (("outer race", 100), ("inner race", 160)):
-        model = cmkit.teach(model, name, recording(2, knocks_hz, knocks_hz))
-    cmkit.save_model(model, folder / "m.cmk")
+    """16 channels at 25.6 kHz through the daemon in real time: features, judged and diagnosed."""
+    machine = {"speed": RPM, "bearing": BEARING}
+    times = START + np.rint(np.arange(40 * RATE) * (SECOND / RATE)).astype(np.int64)
+    healthy = pd.DataFrame(vibration(len(times), 0), pd.to_datetime(times), CHANNELS)
+    units = {channel: {"unit": "g"} for channel in CHANNELS}
+    cmkit.save_model(cmkit.train(healthy, signals=units, **machine), folder / "m.cmk")
     tags = ", ".join(f'{channel} = "{channel}"' for channel in CHANNELS)
-    for state, knocks_hz in (("healthy", 0), ("in alarm", 160)):
+    for state, damage in (("healthy", {}), ("in alarm", {"inner-race": 1})):
         box = Box(folder / state, "")
-        np.save(box.folder / "waves.npy", vibration(4 * RATE, 1, knocks_hz))
+        np.save(box.folder / "waves.npy", vibration(15 * RATE, 1, damage))
         box.config.write_text(f"""
         plugins = ["{HERE}/wave_source.py"]
         sources.daq = {{ type = "waves", path = "waves.npy" }}
@@ -186,7 +181,7 @@ def waveforms(folder):
         with box:
             box.until("SELECT 1 FROM score_history")
             cpu, wall = cpu_seconds(box.process.pid), time.time()
-            time.sleep(20)
+            time.sleep(50)
             load = (cpu_seconds(box.process.pid) - cpu) / (time.time() - wall)
             named = [mode for (mode,) in box.sql("SELECT mode FROM fault_history")]
             peak = megabytes(box.process.pid)

@@ -5,21 +5,17 @@ import time
 import numpy as np
 
 import cmkit
+from cmkit_plugins.simulator.bearing import Accelerometer
 
 RATE, CHANNELS = 25_600, tuple(f"ch{number}" for number in range(16))
+RPM = 1480.0
 
 
-def vibration(rows, seed, knocks_hz=0):
-    """(rows, 16): noise through a resonance, and a defect's knocks ringing at another."""
-    from scipy.signal import lfilter  # not in the daemon, whose memory is measured
-
-    random = np.random.default_rng(seed)
-    waves = lfilter([1], [1, -1.2, 0.7], random.normal(size=(rows, len(CHANNELS))), axis=0)
-    if knocks_hz:
-        knocks = np.zeros(rows)
-        knocks[:: RATE // knocks_hz] = 40
-        waves[:, :4] += lfilter([1], [1, 1 - knocks_hz / 100, 0.9], knocks)[:, None]
-    return waves
+def vibration(rows, seed, damage=None):
+    """(rows, 16) in g. The `damage` shows in the first four."""
+    sensors = [Accelerometer(RATE, 100 * seed + number) for number in range(len(CHANNELS))]
+    speed = np.full(rows, RPM)
+    return np.transpose([s.record(speed, damage if n < 4 else None) for n, s in enumerate(sensors)])
 
 
 class Replayed(cmkit.Options):

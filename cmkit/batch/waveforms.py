@@ -7,9 +7,9 @@ import numpy as np
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.engine.vibration.channel import Report
 from cmkit.engine.vibration.layout import Head, may_have_features
-from cmkit.engine.vibration.signals import feature_units, in_features, input_signals
+from cmkit.engine.vibration.signals import feature_units, in_features
 from cmkit.engine.vibration.stage import WaveformStage
-from cmkit.errors import CmkitError, TooLittleDataError, suggestion
+from cmkit.errors import CmkitError, TooLittleDataError
 from cmkit.files import Table
 from cmkit.settings.asset import Settings
 from cmkit.times import SECOND
@@ -25,9 +25,6 @@ class FeatureTable(Table):
         """`settings` have a layout."""
         layout = settings.layout
         assert layout
-        if missing := [name for name in input_signals(layout, ()) if name not in table.names]:
-            hint = suggestion(missing[0], table.signals)
-            raise CmkitError(f"the signal {missing[0]!r} is missing{hint}")
         stage = WaveformStage(settings, table.names)
         parts = [stage.push(*block[1:])[:3] for block in table.blocks(table.names)]
         times, values, reports = zip(*parts, stage.finish()[:3], strict=True)

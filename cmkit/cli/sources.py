@@ -87,7 +87,10 @@ def check(config_path: Path, test_alarm: bool, wait: float | None, offline: bool
     click.echo(printable(f"{config_path} is valid"))
     if offline:
         return
-    slowest = max(asset.known_period() or 0 for asset in config.assets.values())
+    slowest = max(
+        (p or 0 for a in config.assets.values() for p in (a.period, *a.periods().values())),
+        default=0,
+    )
     seconds = wait or min(max(2 * slowest, 10), 120)
     with ThreadPoolExecutor(32) as pool:
         used = filter(config.assets_of, config.sources)

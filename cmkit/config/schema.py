@@ -16,6 +16,7 @@ from cmkit.registry import PluginKind, Registry
 from cmkit.settings.asset import Choice, Settings
 from cmkit.settings.secrets import describe, from_environment
 from cmkit.settings.validation import validate
+from cmkit.settings.vibration import is_feature
 from cmkit.store.retention import Retention
 
 if TYPE_CHECKING:
@@ -34,14 +35,25 @@ class AssetConfig(Settings):
 
     @property
     def tags(self) -> dict[str, str]:
-        return {name: signal.tag or name for name, signal in self.signals.items()}
+        """Leaves out entries that only set something for a waveform's feature."""
+        waveforms = self.signals if self.asks_for_features and not self.layout else ()
+        return {
+            name: signal.tag or name
+            for name, signal in self.signals.items()
+            if signal.tag or not is_feature(name, waveforms)
+        }
 
-    def known_period(self) -> float | None:
-        if self.period or not self.model:
-            return self.period
-        from cmkit.models.file import read_description
+    def periods(self) -> dict[str, float | None]:
+        """Of each tag, as far as they are known."""
+        rates = {name: signal.rate for name, signal in self.signals.items() if signal.rate}
+        period = self.period
+        if self.model:
+            from cmkit.models.file import read_description
 
-        return read_description(self.model).period
+            about = read_description(self.model)
+            period, layout = period or about.period, about.learning.layout
+            rates |= {w.signal: w.rate for w in (layout.waveforms if layout else ())}
+        return {tag: 1 / rates[n] if n in rates else period for n, tag in self.tags.items()}
 
 
 class SinkConfig(Choice):
@@ -119,11 +131,8 @@ class Config(Options):
 
         assets = self.assets_of(name).values()
         groups = [tuple(asset.tags.values()) for asset in assets]
-        periods = [asset.known_period() for asset in assets]
-        slowest_first = sorted(
-            zip(periods, groups, strict=True), key=lambda pair: -(pair[0] or inf)
-        )
-        tags = {tag: period for period, group in slowest_first for tag in group}
+        periods = (pair for asset in assets for pair in asset.periods().items())
+        tags = dict(sorted(periods, key=lambda pair: -(pair[1] or inf)))  # the fastest wins
         folder = self.state / "sources" / file_name(name)
         return SourceContext(name, tags if all(groups) else {}, [g for g in groups if g], folder)
 
@@ -146,6 +155,8 @@ class Config(Options):
         """Validate all that loading left alone: plugins, their options, secrets and model files."""
         from cmkit.engine.learn.training import with_plugins
         from cmkit.engine.spec import AssetSpec, check_signals, resolve
+        from cmkit.engine.vibration.signals import input_signals
+        from cmkit.engine.vibration.stage import WaveformStage
         from cmkit.models.file import load_model
 
         if not self.assets:
@@ -156,7 +167,11 @@ class Config(Options):
                 with_plugins(asset.learning)
                 if model := asset.model and model_in(asset.model):
                     signals = tuple(asset.signals) or model.signals
-                    AssetSpec(name, signals, resolve(asset, model)).accept(model)
+                    resolved = resolve(asset, model)
+                    if layout := resolved.layout:
+                        inputs = tuple(asset.tags) or input_signals(layout, model.signals)
+                        signals = WaveformStage(resolved, inputs).signals
+                    AssetSpec(name, signals, resolved).accept(model)
                 elif asset.signals:
                     check_signals(tuple(asset.signals), asset)
         for name in self.sources:

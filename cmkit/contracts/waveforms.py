@@ -32,7 +32,7 @@ class Waveforms:
         period = self._context.tags.get(tag)
         if period is None:
             if tag in self._context.tags:
-                self._context.report(tag, "is an array: set its asset's period to the sample rate")
+                self._context.report(tag, "is an array: give its signal a `rate`, the sample rate")
             return [Block((tag,), np.array([start]), values[:1, None])]
         step = period * SECOND
         origin, done = self._runs.get(tag, (start, 0))

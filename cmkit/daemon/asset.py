@@ -56,6 +56,8 @@ class Asset:
         self.score: float | None = None
         self.replaying = False
         """The results of the rows that it is given are on record already."""
+        self.waveforms: Snapshot | None = None
+        """What its `WaveformIntake` keeps in the checkpoint."""
         self._schedule = Schedule()
 
     @property
@@ -221,6 +223,7 @@ class Asset:
             model_file=self.model.file,
             given_file=self.model.given_file,
             stages=runner.snapshot() if runner else None,
+            waveforms=self.waveforms,
         ).packed()
         self.writes.batch.checkpoints[self.name] = self.position, packed
         self._schedule.done(self.position)

@@ -19,6 +19,8 @@ class Checkpoint(NamedTuple):
     given_file: str | None = None
     """The repository's copy of the config's `model`."""
     stages: Snapshot | None = None
+    waveforms: Snapshot | None = None
+    """How its waveforms become features."""
 
     def packed(self) -> bytes:
         return pack({"format": FORMAT, **self._asdict()})

@@ -187,7 +187,8 @@ class Daemon:
                 raise CmkitError("a change of state, http, box or password needs a restart")
             for asset in self._assets(self._groups.values()):
                 new = config.assets.get(asset.name)
-                if new and asset.signals and not new.signals and new.source == asset.config.source:
+                same = new and new.source == asset.config.source and not asset.waveforms
+                if new and same and asset.signals and not new.signals:
                     with blamed_on(f"{config.path}: assets.{asset.name}"):
                         check_signals(asset.tags, new)
             self._apply(config)

@@ -81,7 +81,11 @@ class LivenessMonitor:
         period = runner.spec.period if runner else 60.0
         # Any signal that is overdue shows that the sender is, however long the others may hold.
         hold = min((signal.hold for signal in config.signals.values()), default=0.0)
-        least = 900.0 if period < WAVEFORM_PERIOD else 20.0
+        least = (
+            900.0
+            if period < WAVEFORM_PERIOD or (config.asks_for_features and not config.layout)
+            else 20.0
+        )
         return config.silence or max(least, 5 * period, hold, min(3 * self._span[asset.name], 900))
 
     def look(self, reader: SourceRunner) -> None:

@@ -26,10 +26,15 @@ _ENOUGH_TO_RELEARN = 0.5
 """The share of the learning time in stored rows with which a lost model is replaced at once."""
 
 
-def resume(asset: Asset, standing: Collection[Episode], active_file: str | None) -> bool:
+def resume(
+    asset: Asset,
+    position: int,
+    saved: Checkpoint,
+    standing: Collection[Episode],
+    active_file: str | None,
+) -> bool:
     """`standing` are its open episodes in the store. -> whether its given model is new to it."""
     writes = asset.writes
-    position, saved = _load(asset)
     asset.position = writes.store.rows_stored(asset.name, position)
     before = dict(zip(saved.signals, saved.tags or saved.signals, strict=True))
     wanted = asset.config.tags or {tag: tag for tag in before.values()}
@@ -57,7 +62,7 @@ def resume(asset: Asset, standing: Collection[Episode], active_file: str | None)
     return asset.model.given_file not in (None, saved.given_file)
 
 
-def _load(asset: Asset) -> tuple[int, Checkpoint]:
+def load_checkpoint(asset: Asset) -> tuple[int, Checkpoint]:
     position, packed = asset.writes.store.checkpoint(asset.name) or (0, None)
     try:
         return position, Checkpoint.unpacked(packed) if packed else Checkpoint()
@@ -95,7 +100,7 @@ def _catch_up(asset: Asset, saved: Checkpoint, position: int, renames: Mapping[s
             before = saved.stages["episodes"]["open"].items()
             own = {(e := renamed(old, renames)).subject or key: e for key, old in before}
             runner.restore(saved.stages | {"episodes": {"open": own}})
-        except Exception as error:  # as in `_load`
+        except Exception as error:  # as in `load_checkpoint`
             log.warning("%s: its checkpoint does not fit (%s)", asset.name, type(error).__name__)
             return False
     asset.replaying = True

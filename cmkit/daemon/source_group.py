@@ -15,12 +15,13 @@ from cmkit.daemon.box_clock import BoxClock
 from cmkit.daemon.clock_episodes import ClockEpisodes
 from cmkit.daemon.liveness import HUNG_SECONDS, LivenessMonitor, stuck_for
 from cmkit.daemon.micro_batcher import MicroBatcher, Share
-from cmkit.daemon.resume import resume
+from cmkit.daemon.resume import load_checkpoint, resume
 from cmkit.daemon.routing import Router
 from cmkit.daemon.sender_clocks import SenderClocks
 from cmkit.daemon.source_runner import SourceRunner
 from cmkit.daemon.system import HangGuard, HungError
 from cmkit.daemon.trainer import Trainer
+from cmkit.daemon.waveforms import WaveformIntake
 from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.engine.gate import pace
 from cmkit.errors import suggestion
@@ -63,6 +64,8 @@ class SourceGroup:
             name: ClockEpisodes(asset, self._clocks[name], self.liveness.notices[name])
             for name, asset in self.assets.items()
         }
+        self._intakes: dict[str, WaveformIntake] = {}
+        """For the assets that have waveforms, or may turn out to."""
         self.ended = False
         self._router: Router | None = None
         self._batcher = MicroBatcher(lambda asset: self.assets[asset].decisive_time)
@@ -88,7 +91,7 @@ class SourceGroup:
         for name, asset in self.assets.items():
             if problem := asset.model.failure or asset.too_many_gaps:
                 return f"{name}: {problem}"
-            if sent and (absent := [tag for tag in asset.tags if tag not in sent]):
+            if sent and (absent := [tag for tag in self._tags(asset) if tag not in sent]):
                 return f"{name}: {self.name} has no tag {absent[0]!r}{suggestion(absent[0], sent)}"
         return ""
 
@@ -115,8 +118,17 @@ class SourceGroup:
         active = self._writes.store.active_models()
 
         def take_up(asset: Asset) -> None:
-            if resume(asset, own[asset.name], active.get(asset.name)):
-                trainer.install(asset.name, given[asset.name])
+            name, (position, saved) = asset.name, load_checkpoint(asset)
+
+            def resumed() -> None:
+                if resume(asset, position, saved, own[name], active.get(name)):
+                    trainer.install(name, given[name])
+
+            intake = WaveformIntake(asset, self.context.units, self.reader.source.live, resumed)
+            self._intakes[name] = intake
+            intake.start(saved, has_rows=position > 0)
+            if not intake.needed:
+                del self._intakes[name]
 
         for name, asset in self.assets.items():
             asset.model.given_file = given.get(name)
@@ -133,7 +145,7 @@ class SourceGroup:
         self.context.since_of = {
             tag: to_datetime(floor) if floor else None
             for floor, asset in sorted(floors, key=lambda pair: -(pair[0] or 0))
-            for tag in asset.tags
+            for tag in self._tags(asset)
         }
         self.reader.thread.start()
 
@@ -206,16 +218,34 @@ class SourceGroup:
         if self._router is None:
             tags = tuple(dict.fromkeys(tag for block in blocks for tag in block.tags))
             for asset in self.assets.values():
-                if not asset.signals:
+                if intake := self._intakes.get(asset.name):
+                    intake.inputs = intake.inputs or tags
+                if not asset.signals and not asset.config.asks_for_features:
                     self._guarded(asset, 0, asset.adopt_signals, tags)
-            self._router = Router({name: asset.tags for name, asset in self.assets.items()})
+            self._router = Router({name: self._tags(asset) for name, asset in self.assets.items()})
         if len(self.context.units) != self._units_known:
             self._units_known = len(self.context.units)
             for asset in self.assets.values():
                 asset.learn_units()
         return self._router.route(blocks, sort=live)
 
+    def _tags(self, asset: Asset) -> tuple[str, ...]:
+        return self._intakes.get(asset.name, asset).tags
+
     def _take(self, asset: Asset, times: Times, values: Floats, live: bool) -> None:
+        if not (intake := self._intakes.get(asset.name)):
+            self._take_rows(asset, times, values, live)
+            return
+        times, values = intake.push(times, values)
+        if len(times):
+            self._take_rows(asset, times, values, live)
+            intake.checkpoint_news()
+        elif intake.is_starting:
+            self.liveness.hear(asset.name, 0)
+        if not intake.needed:
+            del self._intakes[asset.name]
+
+    def _take_rows(self, asset: Asset, times: Times, values: Floats, live: bool) -> None:
         name, clocks = asset.name, self._clocks[asset.name]
         if live:
             if len(times) > 1 and (times[1:] < times[:-1]).any():
@@ -252,12 +282,19 @@ class SourceGroup:
         self.ended = True
         if self.reader.exhausted:
             for asset in self.assets.values():
-                self._guarded(asset, _MANY_ROWS, asset.finish)
+                self._guarded(asset, _MANY_ROWS, self._finish_asset, asset)
                 until = self._judged_before[asset.name]
                 if until and asset.newest == until:
                     since = iso(to_datetime(until))
                     log.info("%s: no row is newer than those judged, up to %s", asset.name, since)
             log.info("%s: the source has ended", self.name)
+
+    def _finish_asset(self, asset: Asset) -> None:
+        intake = self._intakes.get(asset.name)
+        for times, values in intake.finish() if intake else ():
+            if len(times):
+                asset.take(times, values)
+        asset.finish()
 
     def _guarded(self, asset: Asset, rows: int, work: Callable[..., None], *args: object) -> None:
         """A detector that throws or hangs is left out for a while, and that is said."""

@@ -4,7 +4,7 @@ cannot be written for a while."""
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from cmkit.contracts.episode import AssetState, Episode, Event, stable_id
 from cmkit.contracts.source import Receipt
@@ -35,6 +35,8 @@ class WriteBuffer:
         self.unstored: tuple[Event, ...] = ()
         """Events that the sinks should not wait for, since the store is out."""
         self.dropped: Counter[str] = Counter()
+        self.listeners: dict[str, Callable[[Event], None]] = {}
+        """For some assets, whom to tell of each new event but updates."""
         self._failing_since = self._retry_at = 0.0
         self._updates: dict[str, tuple[int, Change]] = {}
         self._changed: set[str] = set()
@@ -94,7 +96,9 @@ class WriteBuffer:
             if change.type == "updated":
                 self._updates[uid] = number, change
             else:
-                self.batch.events.append(self._event(number, uid, change))
+                self.batch.events.append(event := self._event(number, uid, change))
+                if listener := self.listeners.get(event.asset):
+                    listener(event)
 
     def release_updates(self) -> None:
         """A growing fault sets a new peak with every sample; only the latest becomes an event."""
@@ -128,6 +132,7 @@ class WriteBuffer:
         if not self.error:
             return False
         blocks = sum(block.values.nbytes + 500 for _, _, block in self.batch.samples)
+        blocks += sum(snapshot.samples.nbytes for snapshot in self.batch.waveforms)
         return blocks + 500 * len(self.batch.scores) > MOST_UNSTORED_BYTES
 
     def shed(self) -> None:
@@ -136,7 +141,7 @@ class WriteBuffer:
         self.dropped["samples_unstored"] += sum(len(block.times) for _, _, block in batch.samples)
         self.dropped["scores_unstored"] += sum(len(times) for _, times, _, _ in batch.scores)
         self.dropped["events_unstored"] += max(0, len(batch.events) - MOST_UNSTORED_EVENTS)
-        batch.samples, batch.scores = [], []
+        batch.samples, batch.scores, batch.waveforms = [], [], []
         del batch.events[:-MOST_UNSTORED_EVENTS], batch.states[:-MOST_UNSTORED_EVENTS]
 
     def commit(self) -> bool:

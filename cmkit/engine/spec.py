@@ -43,7 +43,8 @@ def check_signals(signals: Sequence[str], settings: Settings) -> None:
     if len(signals) > MOST_SIGNALS:
         raise CmkitError(f"{len(signals)} signals exceed the limit of {MOST_SIGNALS} an asset")
     gate = [settings.running.signal] if settings.running else []
-    for name in (*settings.signals, *settings.context, *gate):
+    speed = [settings.speed] if isinstance(settings.speed, str) else []
+    for name in (*settings.signals, *settings.context, *gate, *speed):
         if name not in signals:
             raise CmkitError(f"no signal is named {name!r}{suggestion(name, signals)}")
 

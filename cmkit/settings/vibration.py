@@ -1,6 +1,8 @@
 """What a user can say about a rotating machine: its speed and its bearings."""
 
 import math
+import re
+from collections.abc import Container
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -10,6 +12,9 @@ from cmkit.times import parse_duration
 
 Order = Annotated[float, Field(gt=0, le=100)]
 Length = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_FEATURE = re.compile(
+    r"(.+?)_(velocity|rms|crest|kurtosis|[12]x|(\d+|over)_\d+k?hz|(bpfo|bpfi|bsf|ftf)\d?)"
+)
 _ORDERS = ("bpfo", "bpfi", "bsf", "ftf")
 
 
@@ -64,6 +69,10 @@ class Bearing(Options):
             "bsf": (1 - reach**2) / (2 * ratio),
             "ftf": cage,
         }
+
+
+def is_feature(name: str, waveforms: Container[str]) -> bool:
+    return bool((match := _FEATURE.fullmatch(name)) and match[1] in waveforms)
 
 
 def _several(given: object) -> object:

@@ -18,7 +18,8 @@ from cmkit.settings.vibration import Layout, Waveform
 from cmkit.times import SECOND
 
 _QUICK_TURNS, _FULL_TURNS = 24, 100
-"""In a diagnosis. The quick one serves bursts, which are far apart, and the first look."""
+"""In a diagnosis. The quick one serves bursts, which are far apart, and the first looks at a
+new level."""
 _MOST_FRAMES = 32
 _REST = 20 * SECOND
 """Between diagnoses of a continuous waveform, which cost ten times as much as its features."""
@@ -69,8 +70,9 @@ class Channel:
         if not (self._diagnoses and usable and len(frame.samples) == self.waveform.size):
             return features, None
         level = float(frame.samples.std())
-        if self._level and level > _JUMP * self._level and frame.end in self._rest:
-            self._rest, self._follow_ups = range(0), _FOLLOW_UPS
+        if self._level and level > _JUMP * self._level:
+            self._rest, self._level = range(0), level
+            self._follow_ups = self._first_looks = _FOLLOW_UPS
         if frame.end in self._rest:
             return features, None
         self._pool.append((frame, speed))

@@ -31,6 +31,7 @@ _LEAST_FRAMES = 32
 _FRAME_SECONDS, _FRAME_TURNS, _LONGEST_FRAME = 1.0, 10, 10.0
 _MOST_BURSTS = 16
 _TO_TELL_PERIOD = 32
+_MOST_SLOW_ROWS = 100_000
 _WINDOW_KEYS = ("detector", "scorer", "window", "depth", "stride", "adapt")
 
 _Series = Mapping[str, tuple[Times, Floats]]
@@ -59,36 +60,51 @@ class Head:
     def __init__(self, signals: Sequence[str], settings: Settings) -> None:
         self.signals, self.settings = tuple(signals), settings
         self.blocks: list[tuple[Times, Floats]] = []
+        self.is_enough = False
         self._counts = np.zeros(len(signals), np.int64)
+        self._slow = np.zeros(len(signals), np.bool_)
+        self._column, self._period = 0, 0.0
+        """Of the first signal that was seen to be fast."""
         self._times: list[Times] = []
-        """Of the signal that had the most samples when there were enough to tell its period."""
-        self._column = 0
-        self._period: float | None = None
 
-    def add(self, times: Times, values: Floats) -> None:
-        self.blocks.append((times, values))
-        if self._period:
-            self._times.append(times[~np.isnan(values[:, self._column])])
-            return
-        self._counts += np.count_nonzero(~np.isnan(values), axis=0)
-        least = LEAST_SAMPLES if self.settings.asks_for_features else _TO_TELL_PERIOD
-        if self._counts.max() >= least:
-            self._column = int(self._counts.argmax())
-            self._times = [t[~np.isnan(v[:, self._column])] for t, v in self.blocks]
-            first = np.concatenate(self._times)[:4096]
-            self._period = estimate_period(first) if np.ptp(first) else np.inf
+    @property
+    def has_waveform(self) -> bool:
+        return bool(self._period)
 
     @property
     def is_fast(self) -> bool:
-        return self.settings.asks_for_features or (self._period or np.inf) < WAVEFORM_PERIOD
+        return self.settings.asks_for_features or self.has_waveform
 
-    @property
-    def is_enough(self) -> bool:
-        if not self._period or not self.is_fast or self._period > 1 / LEAST_RATE:
-            return bool(self._period)
-        lengths = np.diff(run_edges(np.concatenate(self._times), 1 / self._period))
-        longest = min(LONGEST_BURST, self.settings.learn or np.inf)
-        return bool(lengths.max() * self._period >= longest or len(lengths) >= _BURSTS_TO_SEE)
+    def add(self, times: Times, values: Floats) -> None:
+        self.blocks.append((times, values))
+        self._counts += np.count_nonzero(~np.isnan(values), axis=0)
+        if not self._period:
+            self._look_for_waveform()
+        elif len(own := times[~np.isnan(values[:, self._column])]):
+            self._times.append(own)
+        else:
+            return
+        if self._period:
+            lengths = np.diff(run_edges(np.concatenate(self._times), 1 / self._period))
+            longest = min(LONGEST_BURST, self.settings.learn or np.inf)
+            self.is_enough = (
+                lengths.max() * self._period >= longest or len(lengths) >= _BURSTS_TO_SEE
+            )
+
+    def _look_for_waveform(self) -> None:
+        """Where one is asked for, process signals may come for long before its first burst."""
+        asked = self.settings.asks_for_features or bool(self.settings.period)
+        counts = self._counts * ~self._slow
+        if counts.max() >= (LEAST_SAMPLES if asked else _TO_TELL_PERIOD):
+            column = int(counts.argmax())
+            own = [times[~np.isnan(values[:, column])] for times, values in self.blocks]
+            first = np.concatenate(own)[:4096]
+            period = estimate_period(first) if np.ptp(first) else np.inf
+            if _is_fast(period, self.settings):
+                self._column, self._period, self._times = column, period, own
+            self._slow[column] = True
+        given_up = self._slow.all() or self._counts.max() > _MOST_SLOW_ROWS
+        self.is_enough = bool(given_up if asked else self._slow.any())
 
     def plan(self, units: Mapping[str, str], learn: float | None) -> Layout | None:
         """`learn`: the seconds to learn from, if known. None: there are no features to make."""
@@ -173,7 +189,7 @@ def _sampling(times: Times, signal: Signal, settings: Settings) -> Sampling | No
     period = 1 / signal.rate if signal.rate else estimate_period(times[:32768])
     if not signal.rate and settings.period and abs(settings.period / period - 1) < 0.05:
         period = settings.period
-    if period > 1 / LEAST_RATE if settings.asks_for_features else period >= WAVEFORM_PERIOD:
+    if not _is_fast(period, settings):
         return None
     edges = np.array(run_edges(times, 1 / period)[: _MOST_BURSTS + 1])
     lengths, starts = np.diff(edges), times[edges[:-1]]
@@ -185,3 +201,7 @@ def _sampling(times: Times, signal: Signal, settings: Settings) -> Sampling | No
     # Dropouts in a continuous waveform leave most of it there.
     is_burst = burst * period < max(every / 2, _FRAME_SECONDS) and every > 0
     return Sampling(1 / period, burst if is_burst else None, every)
+
+
+def _is_fast(period: float, settings: Settings) -> bool:
+    return period <= 1 / LEAST_RATE if settings.asks_for_features else period < WAVEFORM_PERIOD

@@ -8,8 +8,9 @@ import numpy as np
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.vibration.channel import Channel, Report
 from cmkit.engine.vibration.framing import Frame
-from cmkit.engine.vibration.signals import slow_signals
+from cmkit.engine.vibration.signals import input_signals, slow_signals
 from cmkit.engine.vibration.tracking import speed_through
+from cmkit.errors import CmkitError, suggestion
 from cmkit.settings.asset import Settings, Signal
 from cmkit.times import SECOND
 
@@ -64,6 +65,10 @@ class WaveformStage:
         """`settings` have a layout, and still speak of the waveforms."""
         layout = settings.layout
         assert layout
+        if missing := [name for name in input_signals(layout, ()) if name not in inputs]:
+            raise CmkitError(
+                f"the signal {missing[0]!r} is missing{suggestion(missing[0], inputs)}"
+            )
         self.layout, self.inputs = layout, tuple(inputs)
         self.signals = slow_signals(layout, inputs)
         self.channels = [
