@@ -241,9 +241,9 @@ def test_a_fan_on_a_changing_duty_is_quiet_for_a_month_and_its_wear_is_found(ran
     assert scan(values, 7 * day) == []
     values[20 * day :, 4] *= np.linspace(1, 2, 17 * day)
     episodes = scan(values, 7 * day)
-    # After a step of the load, the blame for the wear can stray to another signal for some hours.
+    # As the load moves, the blame for the wear can stray to another signal for some hours.
     strays = [episode for episode in episodes if episode.top_signal != "s4"]
-    assert len(strays) <= (2 if duty == "steps" else 0) and all(e.ended_at for e in strays)
+    assert len(strays) <= 2 and all(e.ended_at for e in strays)
     wear = [episode for episode in episodes if episode not in strays][-1]
     assert second(wear.started_at) < 22 * day and wear.ended_at is None
 

@@ -84,6 +84,22 @@ def test_wear_takes_its_side_effects_along_but_no_sudden_fault(column):
     assert 28_002 <= second[1] <= 28_014
 
 
+def test_a_faint_side_effect_that_comes_and_goes_hides_no_jump_of_another_signal():
+    values = quiet(9000) / 3
+    values[100:, TEMP] += 2.5
+    ramp(values, FLOW, 3000, 3300, 1.3)
+    values[np.arange(9000) % 500 > 400, FLOW] = 0
+    values[8000:8024, CURRENT] += 1.6
+    assert [signal for signal, *_ in Shift().play(values).log] == ["temp", "current"]
+
+
+def test_blame_that_moves_on_within_the_onset_is_one_fault():
+    values = quiet(300)
+    values[100:103, TEMP] += 2
+    values[106:, FLOW] += 5
+    assert Shift().play(values).log == [("flow", 102, None)]
+
+
 def test_a_signal_that_comes_back_long_after_is_a_new_fault():
     values = quiet()
     values[100:, TEMP] += 3

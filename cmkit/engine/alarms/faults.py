@@ -100,8 +100,9 @@ class Faults:
                     group.recovered.setdefault(column, now.overall)
             if now.alarming[list(group.members)].any() or now.beyond[list(fault.by_limit)].any():
                 continue
-            # A signal that hovers at the limit is not enough for an episode of its own.
-            if len(self.standing) == 1 and now.alarming.any() and not (now.heights or now.worse):
+            # Neither a signal that hovers at the limit nor one of the same onset is a new fault.
+            is_another = (now.heights or now.worse) and now.overall > group.began + block.onset
+            if len(self.standing) == 1 and now.alarming.any() and not is_another:
                 continue
             self.standing.remove(fault)
             self.episodes.end(fault.key, int(block.rows.times[now.row]), fault.end_reason)

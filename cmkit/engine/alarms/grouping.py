@@ -15,8 +15,10 @@ LEAST_ONSET = 12
 """Windows. Signals that rise this close together, or within one window's length, share an onset."""
 LAG = 4
 """An effect may follow its cause by this many times as long as it takes to double."""
+FAINT = 2.0
+"""In limits: below this, a score may be no more than noise on a side effect."""
 WIDESPREAD = 3
-"""A fault that is gross in this many signals may do anything to the others that it involves."""
+"""A fault that has taken this many signals to some height may make others jump as high."""
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Group:
     rises: list[Rise] = field(default_factory=list)
     """Of its members, oldest first."""
     lifted: dict[int, float] = field(default_factory=dict)
-    """How high it had lifted each signal that then broke away."""
+    """How high it has gradually lifted signals that are no members."""
     recovered: dict[int, int] = field(default_factory=dict)
     """Since when each member's alarm has been off, for those whose is."""
 
@@ -89,10 +91,13 @@ class Group:
         if rise.height < 2 * self.lifted.get(rise.column, 0.0):
             return True
         others = [height for column, height in self.members.items() if column != rise.column]
-        within_spread = len(others) > 1 and rise.height <= sorted(others)[-2]
+        as_high = sum(height >= rise.height for height in others)
         if rise.sudden:
-            return within_spread and rise.height < GROSS
-        return within_spread or rise.height < min(size / ESCALATING_GROWTH, GROSS)
+            far_higher = sum(height >= 2 * rise.height for height in others)
+            widespread = as_high >= WIDESPREAD or (far_higher > 1 and len(others) >= WIDESPREAD)
+            return widespread and rise.height < GROSS
+        faint = rise.height < FAINT and as_high > 0
+        return faint or as_high > 1 or rise.height < min(size / ESCALATING_GROWTH, GROSS)
 
     def _rises_since(self, row: int) -> Iterator[Rise]:
         return takewhile(lambda rise: rise.row >= row, reversed(self.rises))
@@ -109,10 +114,12 @@ def place(rise: Rise, groups: Sequence[Group], sizes: Sequence[float], onset: in
     for group, size in zip(groups, sizes, strict=True):
         if rise.height and group.overshadows(rise, size):
             group.weak.add(rise.column)
+            if not rise.sudden:
+                group.lifted.setdefault(rise.column, rise.height)
             return group
     for group in () if rise.lasting else groups:
         # A detector's blame for one fault can stray to other signals for a moment.
-        if rise.height < min(max([GROSS, *group.members.values()]) / 2, GROSS**2):
+        if rise.height < min(max([FAINT, *(h / 2 for h in group.members.values())]), GROSS**2):
             group.weak.add(rise.column)
             group.doubted.add(rise.column)
             return group
