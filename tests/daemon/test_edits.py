@@ -58,6 +58,15 @@ def test_learning_goes_on_where_it_was(site, change):
         assert site.asset.position == 274
 
 
+def test_an_added_signal_is_said_to_be_unwatched(site):
+    with site:
+        site.learn().reload(config(SIGNALS | {"amps": '"amps"'}))
+        message = "pump: amps is not watched until the baseline has learned it"
+        assert site.run(3).episodes(columns="message, end_reason") == [(message, None)]
+        site.reload(config())
+        assert site.run(3).episodes(columns="message, end_reason") == [(message, "removed")]
+
+
 def test_a_renamed_signal_keeps_its_samples_and_its_sensor_episode(site):
     with site:
         site.learn().mute = {"temp"}

@@ -22,6 +22,9 @@ from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags
 from cmkit.engine.vibration.standing import StandingFaults
 
+_LONG_AGO = 2**30
+"""Rows. A fault that is taken over must share no onset with one that begins afterwards."""
+
 
 class Alarmed(NamedTuple):
     active: Flags
@@ -185,7 +188,8 @@ class Alarm(Checkpointable):
         diagnosed = episode.mode in self.diagnosed.faults.values()
         naming = Naming(leader=UNKNOWN if diagnosed else episode.mode or UNKNOWN)
         naming.candidates[naming.leader] = list(episode.candidates)
-        fault = Fault(key, Group(self.rows), episode.severity, told_at=self.rows, naming=naming)
+        began = self.rows - _LONG_AGO
+        fault = Fault(key, Group(began), episode.severity, told_at=began, naming=naming)
         fault.names_told = [episode.mode or UNKNOWN]
         fault.by_model = tuple(e for e in episode.evidence if not e.is_limit)
         if episode.peak_score and episode.limit:
@@ -195,7 +199,7 @@ class Alarm(Checkpointable):
             column = signals.index(evidence.signal) if evidence.signal in signals else None
             if column is None or column in taken:
                 continue
-            fault.group.add(Rise(self.rows, column, 0.0, 0, False, True))
+            fault.group.add(Rise(began, column, fault.peak, 0, False, True))
             if (limit := (column, evidence.aspect)) in limits:
                 fault.by_limit[limits.index(limit)] = evidence
                 self.diagnosed.adopt(evidence)
