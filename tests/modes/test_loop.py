@@ -193,6 +193,14 @@ def test_correcting_a_learned_false_alarm_unlearns_it_and_keeps_later_ones(plant
     ]
 
 
+def test_several_episodes_are_closed_and_taught_at_once(plant):
+    close = "close", CAVITATION, OFFSET, "--verdict"
+    assert plant.do(*close, "confirmed", "--name", "air").count('Taught "air"') == 2
+    assert re.search("air +2", plant.do("modes"))
+    plant.do(*close, "planned-work")
+    assert "air" not in plant.do("modes")
+
+
 def test_only_a_confirmed_or_open_fault_is_taught(plant):
     def taught():
         return "gauge" in plant.do("modes")
