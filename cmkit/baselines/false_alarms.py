@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,20 @@ from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet, train
 from cmkit.engine.recognition import derived
 from cmkit.errors import CmkitError
+from cmkit.models.renaming import RENAMED, renamed
 from cmkit.models.repository import register
 from cmkit.store import ModelRecord, Store
 
 # The `origin` of a baseline that was made from another one: that one's id, and what was added.
-_DERIVED = re.compile(r"(?P<parent>\w+) and (false alarm (?P<episode>\d+)|.*)")
+_DERIVED = re.compile(r"(?P<parent>\w+) and (?P<change>false alarm (?P<episode>\d+)|.*)")
+
+
+class _Step(NamedTuple):
+    parent: ModelRecord
+    child: ModelRecord
+    change: str
+    false_alarm: int
+    """The episode that it learned, or 0."""
 
 
 def accept(config: Config, store: Store, episode_id: int, actor: str) -> str:
@@ -43,15 +53,15 @@ def withdraw(config: Config, store: Store, episode_id: int, actor: str) -> str |
     """
     asset = store.episode(episode_id)[0].asset
     with versions.editing(store):
-        learned = _learned_false_alarms(store, asset)
-        if episode_id not in learned:
+        steps = _steps_since(store, asset, episode_id)
+        if not steps:
             return None
-        old, record = versions.current(store, asset), learned[episode_id]
-        settings = versions.asset_config(config, asset)
-        new = carry_over(store, asset, settings, old, versions.load(store, record))
-        versions.rewrite(store, record, new)
-        newest_first, lost = list(learned), []
-        for later in reversed(newest_first[: newest_first.index(episode_id)]):
+        old, settings = versions.current(store, asset), versions.asset_config(config, asset)
+        new, origin = _before(store, steps)
+        new = carry_over(store, asset, settings, old, new)
+        register(store, asset, new, "candidate", origin)
+        lost = []
+        for later in (step.false_alarm for step in steps[1:] if step.false_alarm):
             try:
                 new, _ = _including(config, store, later, new)
             except CmkitError as error:
@@ -61,15 +71,33 @@ def withdraw(config: Config, store: Store, episode_id: int, actor: str) -> str |
     return done + "".join(lost)
 
 
-def _learned_false_alarms(store: Store, asset: str) -> dict[int, ModelRecord]:
-    """The episodes in the active baseline, newest first, each with the baseline before it."""
+def _steps_since(store: Store, asset: str, episode_id: int) -> list[_Step]:
+    """From learning an episode up to the active baseline. Empty unless that includes it."""
     records = {record.id: record for record in store.models(asset)}
-    record, found = versions.latest(store, asset, "active"), {}
-    while record and (origin := _DERIVED.fullmatch(record.summary.get("origin", ""))):
-        record = records.pop(origin["parent"], None)
-        if record and origin["episode"]:
-            found[int(origin["episode"])] = record
-    return found
+    child, steps = versions.latest(store, asset, "active"), list[_Step]()
+    while child and (origin := _DERIVED.fullmatch(child.summary.get("origin", ""))):
+        if not (parent := records.pop(origin["parent"], None)):
+            break
+        steps.insert(0, _Step(parent, child, origin["change"], int(origin["episode"] or 0)))
+        if steps[0].false_alarm == episode_id:
+            return steps
+        child = parent
+    return []
+
+
+def _before(store: Store, steps: list[_Step]) -> tuple[Model, str]:
+    """-> the baseline before some steps, with the names that its signals have now; its origin."""
+    first = steps[0].parent
+    model, origin = versions.load(store, first), first.summary.get("origin", "")
+    for step in steps:
+        if step.change == RENAMED:
+            then, now = (versions.load(store, record).signals for record in step[:2])
+            names = dict(zip(then, now, strict=True))
+            model, origin = (
+                replace(model, about=renamed(model.about, names)),
+                f"{first.id} and {RENAMED}",
+            )
+    return model, origin
 
 
 def _including(config: Config, store: Store, episode_id: int, old: Model) -> tuple[Model, float]:

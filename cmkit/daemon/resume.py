@@ -13,11 +13,11 @@ from cmkit.contracts.source import Floats
 from cmkit.daemon import stored_rows
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.checkpoint import Checkpoint
-from cmkit.daemon.renaming import match_signals, renamed
 from cmkit.daemon.write_buffer import identity
 from cmkit.engine.alarms.episodes import snapshot_of
 from cmkit.engine.align.period import Head
 from cmkit.errors import CmkitError
+from cmkit.models.renaming import RENAMED, match_signals, renamed
 from cmkit.models.repository import from_repository, register
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def _rename(
             old = from_repository(store, file)
             if file == model.file or not set(old.signals) <= set(asset.signals):
                 new = replace(old, about=renamed(old.about, renames))
-                file = register(store, asset.name, new, origin=f"{old.id} and renamed signals")
+                file = register(store, asset.name, new, origin=f"{old.id} and {RENAMED}")
             model.file = file
         except CmkitError as error:
             log.warning("%s: cannot rename the signals of its model: %s", asset.name, error)

@@ -193,6 +193,16 @@ def test_correcting_a_learned_false_alarm_unlearns_it_and_keeps_later_ones(plant
     ]
 
 
+def test_a_false_alarm_is_unlearned_also_after_a_signal_was_renamed(plant):
+    plant.do("close", OFFSET, "--verdict", "false-alarm", "--learn")
+    plant.write(CONFIG.replace('pressure = "pressure"', 'discharge = "pressure"'))
+    plant.record("p1", fault("sensor-offset"))
+    assert plant.watch() == []
+    assert "No longer counts" in plant.do("close", OFFSET, "--verdict", "confirmed")
+    plant.record("p1", fault("sensor-offset"))
+    assert plant.watch() == [("p1", "unknown")]
+
+
 def test_several_episodes_are_closed_and_taught_at_once(plant):
     close = "close", CAVITATION, OFFSET, "--verdict"
     assert plant.do(*close, "confirmed", "--name", "air").count('Taught "air"') == 2
