@@ -135,20 +135,29 @@ def skab(data):
             first, model = max(400, faulty[0]), cmkit.train(signals[:400])
             teacher = cmkit.teach(model, kind, signals[first : faulty[-1] + 1])
             runs.append((kind, model, teacher, signals[400 : faulty[-1] + 1], first - 400))
-    found = defaultdict(list)
+    found, listed = defaultdict(list), []
     for kind, model, own, test, first in runs:
         for _, _, teacher, _, _ in runs:
             if teacher is not own:
                 model = with_cases(model, teacher.modes.cases, teacher)
-        found[kind].append((kind, names(model, test, first)))
+        given = names(model, test, first)
+        found[kind].append((kind, given))
+        guesses = pd.Series("", given.index)
+        for episode in cmkit.score(model, test).episodes:
+            if episode.guess:
+                guesses[episode.started_at : episode.ended_at] = episode.guess
+        listed += [sentence_says(kind, guess) for guess in guesses]
     for kind, each in found.items():
         report(f"{kind}, {len(each)} runs", each)
     report("all", [one for each in found.values() for one in each])
-    valves = {"inlet valve": "valve", "outlet valve": "valve"}
-    report(
-        "the valves as one mode",
-        [("valve", n.replace(valves)) for v in valves for _, n in found[v]],
-    )
+    shares = pd.Series(listed).value_counts(normalize=True).items()
+    print("  by the episodes' sentences:", ", ".join(f"{k} {share:.1%}" for k, share in shares))
+
+
+def sentence_says(truth, guess):
+    if truth not in guess:
+        return "only wrong names" if guess else "no name"
+    return "the right one among several" if " or " in guess else "the right name"
 
 
 def pump(_):
@@ -179,6 +188,9 @@ def pump(_):
             for i, (name, faults) in enumerate(PUMP_FAULTS.items())
         ]
         report(f"severity {severity}, load {load}", [(n, names(model, t, 100)) for n, t in tests])
+    process = [(name, test) for name, test in tests if PUMP_FAULTS[name][0].actuator]
+    out = [(n, names(model, t.assign(**{lost: np.nan}), 100)) for n, t in process for lost in t]
+    report("actuator faults, each sensor out in turn", out)
     strangers = [
         ("unknown", names(taught(blank, lessons[:i] + lessons[i + 1 :]), test, 100))
         for i, (_, test) in enumerate(tests)

@@ -53,6 +53,8 @@ EventType = Literal[
     "test",
 ]
 UNKNOWN = "unknown"
+LOOKS_LIKE, NAMED = ". Looks like ", ". Named "
+"""In a message, they lead to cmkit's guess at the fault and to a person's name for it."""
 ESCALATING_GROWTH = 3.0
 """A deviation that is this many times what people were told is news again."""
 LEAST_EXCESS = 0.1
@@ -131,7 +133,7 @@ class Episode(Record):
     evidence: tuple[Evidence, ...] = ()
     """Most to blame first."""
     mode: str | None = None
-    """A taught name or "unknown"; None unless the kind is machine."""
+    """A taught name or "unknown", also where several fit; None unless the kind is machine."""
     candidates: tuple[Candidate, ...] = ()
     """The nearest known modes, best first."""
     model: str | None = None
@@ -145,6 +147,22 @@ class Episode(Record):
     def chief_evidence(self) -> tuple[Evidence, ...]:
         """The part that the message names."""
         return chief(self.evidence)
+
+    @property
+    def guess(self) -> str:
+        """What the message says that it looks like, such as "leak or inlet valve"."""
+        return self.message.partition(LOOKS_LIKE)[2]
+
+    def named(self, name: str | None) -> "Episode":
+        """With a person's name in place of the guess. Without a name, the mode is back."""
+        if not name and NAMED not in self.message:
+            return self
+        message = self.message.partition(NAMED)[0].partition(LOOKS_LIKE)[0]
+        if name:
+            message += NAMED + name
+        elif self.mode not in (None, UNKNOWN):
+            message += f"{LOOKS_LIKE}{self.mode}"
+        return self.model_copy(update={"message": message})
 
 
 class Review(Record):

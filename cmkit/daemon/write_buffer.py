@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from cmkit.contracts.episode import AssetState, Episode, Event, stable_id
+from cmkit.contracts.episode import UNKNOWN, AssetState, Episode, Event, stable_id
 from cmkit.contracts.source import Receipt
 from cmkit.engine.alarms.episodes import Change
 from cmkit.store import Batch, Retention, Store, StoreUnavailableError
@@ -114,7 +114,8 @@ class WriteBuffer:
     def _event(self, number: int, uid: str, change: Change) -> Event:
         kind, at, episode = change
         worsened = episode.escalated_at and to_ns(episode.escalated_at)
-        occasions = {"updated": at, "named": episode.mode, "escalated": worsened}
+        name = episode.guess if episode.mode == UNKNOWN else episode.mode
+        occasions = {"updated": at, "named": name, "escalated": worsened}
         return Event(
             id=stable_id(uid, kind, occasions.get(kind)),
             type=kind,

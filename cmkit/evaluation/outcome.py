@@ -73,9 +73,7 @@ def play(replay: Replay) -> Outcome:
 
 
 def _blamed(episode: Episode) -> frozenset[str]:
-    """A signal with a small share of the blame is not one that a person is sent to."""
-    evidence = episode.evidence[:3]
-    return frozenset(e.signal for e in evidence if e.share >= evidence[0].share / 2)
+    return frozenset(evidence.signal for evidence in episode.chief_evidence)
 
 
 def _covered(verdicts: Times, period: int, stride: int) -> list[Span]:

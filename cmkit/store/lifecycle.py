@@ -81,6 +81,10 @@ def announce(db: Connection, kind: EventType, actor: str, about: dict[str, Any])
 
 
 def _emit(db: Connection, event: Event) -> None:
+    if event.episode:
+        named = event.episode.named(event.review.fault_name)
+        message = named.message if event.message == event.episode.message else event.message
+        event = event.model_copy(update={"episode": named, "message": message})
     history.record(db, event, event.episode_id)
     db.execute(outbox.insert(), {"event": event.model_dump_json()})
 

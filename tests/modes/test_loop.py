@@ -107,6 +107,26 @@ def test_a_labelled_fault_is_recognised_also_by_an_asset_that_was_still_learning
     ) == [(2,)]
 
 
+def test_twenty_closed_alarms_of_one_fault_do_not_claim_other_faults(plant):
+    plant.record("p1", *((60 + 10 * i, 1.0, PRESETS["cavitation"]) for i in range(20)))
+    plant.watch()
+    later = "SELECT id FROM fault_history WHERE kind = 'machine' AND id > 3"
+    for (number,) in plant.sql(later):
+        plant.do("close", number, "--verdict", "confirmed", "--name", "cavitation")
+    plant.record("p1", fault("belt-slip"), fault("blocked-valve"), fault("cavitation"))
+    assert [mode for _, mode in plant.watch()] == ["unknown", "unknown", "cavitation"]
+
+
+def test_sinks_hear_of_both_modes_that_fit(plant):
+    plant.record("p1", fault("cavitation"))
+    plant.watch()
+    plant.do("label", CAVITATION, "cavitation")
+    assert "cannot be told apart" in plant.do("label", 4, "air leak")
+    plant.write(CONFIG + '[sinks.log]\ntype = "log"\n')
+    plant.record("p1", fault("cavitation"))
+    assert "Looks like air leak or cavitation" in command("run", plant.config).stderr
+
+
 def test_a_running_daemon_takes_up_a_label_for_the_whole_library(plant):
     plant.record("p2", quiet(600))
     plant.write(CONFIG.replace('type = "csv"', 'type = "csv"\nfollow = true'))

@@ -133,11 +133,14 @@ def test_a_model_of_constant_signals_says_why_it_cannot_be_taught():
         cmkit.teach(model, "open", frame(np.zeros((200, 3))))
 
 
-def test_a_tie_between_two_modes_gives_no_name(blank):
+def test_where_two_modes_fit_both_are_said(blank):
     model = cmkit.teach(blank, "cavitation", faulty("cavitation", 1))
     assert named(model, faulty("cavitation", 2)) == "cavitation"
     model = cmkit.teach(model, "air in the inlet", faulty("cavitation", 1))
     assert named(model, faulty("cavitation", 2)) == "unknown"
+    (episode,) = cmkit.score(model, faulty("cavitation", 2)).episodes
+    assert episode.mode == "unknown"
+    assert episode.message.endswith(". Looks like air in the inlet or cavitation")
 
 
 def fitting(model, recording):
@@ -168,6 +171,15 @@ def test_the_mode_with_the_most_cases_does_not_win_over_its_twin(blank):
 def test_a_fault_is_recognised_without_one_sensor(model, lost):
     for name in PRESETS:
         assert fitting(model, faulty(name, 20).assign(**{lost: np.nan})) == (name,)
+
+
+@pytest.mark.parametrize("reading", [np.nan, 38.0], ids=["missing", "frozen"])
+def test_an_episode_is_named_while_a_sensor_is_out(model, reading):
+    found = cmkit.score(model, faulty("cavitation", 20).assign(current=reading)).episodes
+    assert {(episode.kind, episode.mode) for episode in found} >= {
+        ("sensor", None),
+        ("machine", "cavitation"),
+    }
 
 
 def test_a_mode_that_showed_only_on_the_lost_sensor_names_nothing(model):

@@ -38,6 +38,29 @@ def test_acknowledging_before_or_after_the_end(store, planner):
     assert (cleared.type, cleared.review.acknowledged_by) == ("cleared", "planner")
 
 
+def test_a_persons_name_replaces_the_guess_from_then_on(store, planner):
+    def guessed(*end):
+        plain = event(2, 30, *end)
+        message = "pump: flow 3, expected 9. Looks like leak, as on 1 May 2026"
+        episode = plain.episode.model_copy(update={"message": message, "mode": "leak"})
+        return Batch(events=[plain.model_copy(update={"episode": episode, "message": message})])
+
+    def stored():
+        return sql(store, "SELECT message FROM fault_history WHERE id = 2")[0][0]
+
+    store.write(guessed())
+    planner.name(2, "valve")
+    assert stored() == "pump: flow 3, expected 9. Named valve"
+    store.write(guessed(40))
+    cleared = store.outbox(0, 100)[-1][1]
+    assert cleared.type == "cleared"
+    assert cleared.message == stored() == "pump: flow 3, expected 9. Named valve"
+    planner.close(2, "confirmed", "strainer")
+    assert stored() == "pump: flow 3, expected 9. Named strainer"
+    planner.name(2, "")
+    assert stored() == "pump: flow 3, expected 9. Looks like leak"
+
+
 def test_the_first_acknowledgement_stands(store, planner):
     planner.acknowledge(1)
     assert "already acknowledged by planner" in Actions(store, "fitter").acknowledge(1)

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from cmkit.contracts.episode import Aspect, Evidence, chief
+from cmkit.contracts.episode import LOOKS_LIKE, Aspect, Evidence, chief
 from cmkit.contracts.source import Floats
 from cmkit.contracts.states import is_state_code, state_word
 from cmkit.times import spell_duration
@@ -37,16 +37,19 @@ def compare(actual: Floats, expected: Floats, usual_spread: float) -> tuple[Aspe
 def sentence(
     asset: str,
     evidence: Sequence[Evidence],
-    mode: str | None = None,
-    taught: datetime | None = None,
     also: str | None = None,
     wording: Callable[[Evidence], str] | None = None,
 ) -> str:
     """`also` is a signal to name even if its share is small. `wording` replaces `clause`."""
-    text = f"{asset}: {'; '.join(map(wording or clause, chief(evidence, also)))}"
-    if mode:
-        text += f". Looks like {mode}" + (f", as on {taught.day} {taught:%B %Y}" if taught else "")
-    return text
+    return f"{asset}: {'; '.join(map(wording or clause, chief(evidence, also)))}"
+
+
+def guess(modes: Sequence[str], taught: datetime | None) -> str:
+    """What follows the sentence. `taught` is when a single mode was last seen."""
+    if len(modes) > 1:
+        return f"{LOOKS_LIKE}{', '.join(modes[:-1])} or {modes[-1]}"
+    when = f", as on {taught.day} {taught:%B %Y}" if taught else ""
+    return f"{LOOKS_LIKE}{modes[0]}{when}" if modes else ""
 
 
 def clause(evidence: Evidence) -> str:

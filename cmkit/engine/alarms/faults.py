@@ -8,7 +8,7 @@ from cmkit.contracts.episode import UNKNOWN, Episode, Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.alarms import grouping
 from cmkit.engine.alarms.episodes import ChangeType, Episodes
-from cmkit.engine.alarms.explain import clause, sentence
+from cmkit.engine.alarms.explain import clause, guess, sentence
 from cmkit.engine.alarms.fault import Block, Fault
 from cmkit.engine.alarms.grouping import Group
 from cmkit.engine.alarms.rises import Rise
@@ -213,12 +213,12 @@ class Faults:
 
     def _publish(self, block: Block, fault: Fault, row: int, worse: bool = False) -> None:
         episode, time = self.episodes.open.get(fault.key), int(block.rows.times[row])
-        model, mode = block.scorer.model if block.scorer else None, fault.naming.leader
+        model, mode = block.scorer.model if block.scorer else None, fault.naming.mode
         facts: dict[str, Any] = {
             "evidence": fault.evidence,
             "severity": fault.severity,
             "mode": mode,
-            "candidates": tuple(fault.naming.candidates.get(mode, ())),
+            "candidates": tuple(fault.naming.candidates.get(fault.naming.leader, ())),
         }
         if mode == UNKNOWN:
             facts["mode"] = self.diagnosed.mode(fault.by_limit.values()) or UNKNOWN
@@ -228,19 +228,14 @@ class Faults:
             facts["escalated_at"] = to_datetime(time)
         if episode and _is_so(episode, facts):
             return
-        named = None if mode == UNKNOWN else mode
-        taught = model.modes.taught_at(named) if model and named else None
-        facts["message"] = sentence(
-            self.episodes.asset,
-            fault.evidence,
-            named,
-            taught,
-            fault.featured,
-            partial(self._wording, block),
-        )
+        wording = partial(self._wording, block)
+        facts["message"] = sentence(self.episodes.asset, fault.evidence, fault.featured, wording)
+        if model:
+            facts["message"] += guess(fault.naming.modes, model.modes.taught_at(mode))
         change: ChangeType = "updated"
-        if facts["mode"] not in (UNKNOWN, *fault.names_told):
-            fault.names_told.append(facts["mode"])
+        name = fault.naming.leader if facts["mode"] == UNKNOWN else facts["mode"]
+        if name not in (UNKNOWN, *fault.names_told):
+            fault.names_told.append(name)
             change = "named"
         if episode:
             self.episodes.revise(fault.key, "escalated" if worse else change, time, **facts)

@@ -71,7 +71,7 @@ class ModeLibrary:
 
     @property
     def span(self) -> int:
-        """The rows of history that `name` may read."""
+        """The rows of history that `fitting` may read."""
         return self.length + self.length // 2
 
     def cases_of(self, name: str) -> list[Case]:
@@ -81,12 +81,8 @@ class ModeLibrary:
         times = [case.time for case in self.cases_of(name)]
         return to_datetime(max(times)) if times else None
 
-    def name(self, series: Floats, ends: Counts, onsets: Counts) -> list[str]:
-        found = self.fitting(series, ends, onsets)
-        return [names[0] if len(names) == 1 else UNKNOWN for names in found]
-
     def fitting(self, series: Floats, ends: Counts, onsets: Counts) -> list[Names]:
-        """Name each window that ends before row `ends[i]`, for a fault begun at `onsets[i]`.
+        """The modes of each window that ends before row `ends[i]`, of a fault begun at `onsets[i]`.
 
         An onset before the series is negative. Neighbouring stretches share most of their rows, so
         a name is reviewed less often as the alarm grows older, and at least every half stretch.

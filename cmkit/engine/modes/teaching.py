@@ -193,7 +193,7 @@ def _signatures(
 
 
 def _stretches(spells: Sequence[Floats], length: int, least: int) -> Iterator[Floats]:
-    """The longest spell, then what `ModeLibrary.name` would see as each alarm grew."""
+    """The longest spell, then what `ModeLibrary.fitting` would see as each alarm grew."""
     yield max(spells, key=len)
     for spell in spells:
         beginning = (length // part for part in (8, 4, 2) if length // part >= least)
