@@ -218,6 +218,16 @@ def test_after_a_config_edit_each_episode_stands_until_its_own_fault_is_over():
     assert len(shift.told) == 4
 
 
+def test_after_a_config_edit_side_effects_raise_nothing_but_a_new_fault_does():
+    values = quiet(1000)
+    values[100:] += [12, 0, 4, 2]
+    values[500:, VIBRATION] += 9
+    shift = Shift().play(values[:500]).restart(temp={"high": 1000}).play(values[500:])
+    assert shift.log == [("temp", 102, None), ("vibration", 502, None)]
+    calm = Shift().play(values[:400]).restart(temp={"high": 1000}).play(values[400:500])
+    assert len(calm.told) == 1
+
+
 def test_an_episode_whose_limit_is_taken_out_does_not_recover():
     values = quiet(200) + np.array([95, 0, 0, 0])
     shift = Shift(learning=True, temp={"high": 90}).play(values)

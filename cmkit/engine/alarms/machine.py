@@ -13,7 +13,7 @@ from cmkit.engine.alarms.faults import MACHINE, Faults, Moment
 from cmkit.engine.alarms.grouping import LEAST_ONSET, Group
 from cmkit.engine.alarms.latches import LimitLatches, ScoreLatches, Scoring
 from cmkit.engine.alarms.naming import Naming
-from cmkit.engine.alarms.rises import JUMP, Rise, height
+from cmkit.engine.alarms.rises import GROSS, JUMP, Rise, height
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.engine.detect.scorer import ScoredWindows, WindowScorer
@@ -22,6 +22,8 @@ from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags
 from cmkit.engine.vibration.standing import StandingFaults
 
+_NEARLY_ALL = 0.95
+"""Of the blame: evidence with this much leaves out no signal that matters."""
 _LONG_AGO = 2**30
 """Rows. A fault that is taken over must share no onset with one that begins afterwards."""
 
@@ -203,6 +205,13 @@ class Alarm(Checkpointable):
             if (limit := (column, evidence.aspect)) in limits:
                 fault.by_limit[limits.index(limit)] = evidence
                 self.diagnosed.adopt(evidence)
+        # Its lesser signals rise anew in this stage, and must not be taken for further faults.
+        if fault.by_model and (top := fault.by_model[0].share):
+            listed = {e.signal: e.share for e in fault.by_model}
+            unlisted = min(listed.values()) / 2 if sum(listed.values()) < _NEARLY_ALL else 0.0
+            for column, signal in enumerate(signals):
+                side_effect = fault.peak * listed.get(signal, unlisted) / top
+                fault.group.lifted[column] = min(side_effect, GROSS**2 / 2)
         self.by_limit.latch.hold(np.isin(np.arange(len(limits)), list(fault.by_limit)))
         if episode.peak_score is not None:
             # With none of its signals left, it stands until all the others are seen to be healthy.
