@@ -120,7 +120,9 @@ def _diagnose(name: str, table: Table, machine: Machine) -> Diagnosed:
     if unknown := [one.name for one in signals if "velocity" not in one.units]:
         notes.append(f"no velocity for {', '.join(unknown)}: give the unit, as in --unit g")
     shaft = {"unbalance", "misalignment", "looseness"}
-    findings.sort(key=lambda found: (found.fault in shaft, -found.over_floor_db))
+    # A smeared line is low and yet strong, so each signal's own order stays.
+    tops = {found.signal: found.over_floor_db for found in reversed(findings)}
+    findings.sort(key=lambda found: (found.fault in shaft, -tops[found.signal]))
     return Diagnosed(name, findings, signals, notes)
 
 
@@ -177,10 +179,12 @@ def _parts(times: Times, values: Floats, speed: float | Series) -> Iterator[Fram
 
 
 def _merged(signal: str, parts: Sequence[Diagnosis]) -> list[Found]:
-    """Each fault at its clearest."""
+    """Each fault at its clearest; first the one that leads in most parts."""
     merged = []
     every = [finding for part in parts for finding in part.findings]
-    for fault in dict.fromkeys(finding.fault for finding in every):
+    leads = [part.findings[0].fault for part in parts if part.findings]
+    faults = dict.fromkeys(finding.fault for finding in every)
+    for fault in sorted(faults, key=leads.count, reverse=True):
         own = [finding for finding in every if finding.fault == fault]
         best = max(own, key=lambda finding: finding.over_floor)
         where = f", in {len(own)} of {len(parts)} parts of the recording" * (len(parts) > 1)

@@ -72,6 +72,16 @@ def test_tones_that_beat_at_a_defect_frequency_are_no_bearing_fault():
     assert not faults(recorded() + 0.3 * beat)
 
 
+def test_hum_is_not_taken_for_the_shaft():
+    angle = 2 * np.pi * np.arange(4 * RATE) / RATE
+    hum = sum(np.sin(50 * n * angle) for n in range(1, 6))
+    found = examine(
+        hum + recorded({"outer-race": 3}, 4, 1450) + 10 * recorded(None, 4, 1, seed=1), 1470
+    )
+    assert found.rpm == pytest.approx(1450, rel=0.002)
+    assert [finding.fault for finding in found.findings] == ["outer-race"]
+
+
 def test_a_line_that_fits_two_defects_names_neither():
     assert not faults(recorded({"outer-race": 1}), orders={"bpfo": 3.56, "bsf": 3.61 / 2})
 

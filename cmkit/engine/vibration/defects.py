@@ -34,6 +34,8 @@ _PLAIN_DEPTH, _PLAIN_RATIO = 0.2, 25.0
 """Of each of the first three harmonics, where a lesser family may have another cause."""
 _NAMEPLATE = 0.04
 """The search is this much wider where the speed is neither measured nor seen."""
+_SPEED_ERROR = 0.004
+"""Of a speed that was found, at worst: a sixth of a bin at 1x, up to this share."""
 _HUMP = 0.02
 """Random slip smears a line over up to this share of its frequency."""
 _HUMP_CLIP = 10.0
@@ -252,7 +254,8 @@ class Search(NamedTuple):
     def _has_other_cause(self, orders: Floats) -> NDArray[np.bool_]:
         """Vanes and teeth repeat a whole number of times a turn, and a drive with the mains."""
         resolution = self.whitened.resolution
-        whole = np.abs(orders - np.maximum(np.rint(orders), 1)) <= resolution / 4 + 0.0005 * orders
+        doubt = min(resolution / 6, _SPEED_ERROR) * orders
+        whole = np.abs(orders - np.maximum(np.rint(orders), 1)) <= resolution / 4 + doubt
         return np.asarray(whole | is_mains(orders * self.speed, resolution * self.speed))
 
     def _without(self, match: Match, ratio: Floats) -> Floats:
