@@ -91,12 +91,18 @@ def _healthy(
     onset = round(_ONSET_ROWS * spec.period * SECOND)
     for times, values in blocks:
         healthy, earliest, latest = np.ones(len(times), np.bool_), times.min(), times.max()
+        over = False
         for _, started, ended in spans:
-            if started - onset <= latest and (ended or latest) >= earliest:
-                healthy &= (times < started - onset) | (times > (ended or latest))
+            # An end at the start is one that fell after a step back in time.
+            endless = not ended or ended <= started
+            if started - onset <= latest and (endless or (ended or 0) >= earliest):
+                healthy &= (times < started - onset) | (times > (latest if endless else ended or 0))
+                # Rows that came later may have earlier times.
+                if endless and (near := np.abs(times - started) <= onset).any():
+                    healthy[near.argmax() :], over = False, True
         if healthy.any():
             yield times[healthy], values[healthy]
-        if collector.rows * spec.period >= spec.learn_seconds:
+        if over or collector.rows * spec.period >= spec.learn_seconds:
             return
 
 

@@ -58,6 +58,18 @@ def test_learning_goes_on_where_it_was(site, change):
         assert site.asset.position == 274
 
 
+def test_a_standing_fault_is_not_learned_from_rows_that_a_step_back_dated_before_it(site):
+    site.write(config(NO_LIMIT, learn='"1h"'))
+    with site:
+        site.dated = False
+        site.run(400, at_once=20).fault["flow"] = 0.5
+        site.write(config(NO_LIMIT | {"flow": '{ tag = "flow", low = 5 }'}, learn='"1h"'))
+        site.daemon.reload()
+        site.run(20).box_skew = -3600
+        site.run(420, at_once=5).reload(config(NO_LIMIT, learn='"1h"', period='"2s"'))
+        assert site.asset.runner.training_set().rows == pytest.approx(100, abs=5)
+
+
 def test_an_added_signal_is_said_to_be_unwatched(site):
     with site:
         site.learn().reload(config(SIGNALS | {"amps": '"amps"'}))

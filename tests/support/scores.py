@@ -29,7 +29,7 @@ class Scorer:
             limit=1.0,
             shape=Shape(1, 1, 1),
             delays=Delays(3, 6, 0.7),
-            modes=SimpleNamespace(names=()),
+            modes=SimpleNamespace(names=(), taught_at=lambda mode: None),
             about=SimpleNamespace(
                 columns=SimpleNamespace(watched=spec.signals), learning=SimpleNamespace(context=())
             ),

@@ -11,7 +11,7 @@ from cmkit.engine.alarms.episodes import ChangeType, Episodes
 from cmkit.engine.alarms.explain import clause, guess, sentence
 from cmkit.engine.alarms.fault import Block, Fault
 from cmkit.engine.alarms.grouping import Group
-from cmkit.engine.alarms.rises import Rise
+from cmkit.engine.alarms.rises import GROSS, Rise
 from cmkit.engine.streaks import Flags
 from cmkit.engine.vibration.standing import StandingFaults
 from cmkit.times import to_datetime
@@ -82,6 +82,9 @@ class Faults:
             worse = fault.reassess(block, now.window)
             is_new = fault.key not in self.episodes.open
             worse = not is_new and (self._has_outgrown(block, now, fault, grown) or worse)
+            in_onset = now.overall <= fault.group.began + block.onset
+            if in_onset and not is_new and now.window is not None:
+                self._name_jumps(block, now.window, fault, grown)
             if is_new or worse:
                 fault.told_at = now.overall
             # What a fault grows to within its onset is still that first announcement.
@@ -175,6 +178,14 @@ class Faults:
 
     def _sizes(self, now: Moment) -> list[float]:
         return [now.scores[list(f.group.members)].max(initial=0) for f in self.standing]
+
+    def _name_jumps(self, block: Block, window: int, fault: Fault, grown: list[Rise]) -> None:
+        """A gross jump that shares the onset of a larger one must still show in its episode."""
+        for rise in grown:
+            jumped = rise.sudden and rise.height >= GROSS and rise.column in fault.group.members
+            known = {evidence.signal for evidence in fault.evidence}
+            if jumped and len(known) == 1 and block.spec.signals[rise.column] not in known:
+                fault.feature(block, window, rise.column)
 
     def _has_outgrown(self, block: Block, now: Moment, fault: Fault, grown: list[Rise]) -> bool:
         newer = self.standing[self.standing.index(fault) + 1 :]
