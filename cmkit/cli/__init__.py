@@ -31,6 +31,7 @@ COMMANDS = {
     },
     "Maintenance review": {
         "faults": "review:faults",
+        "report": "report:report",
         "ack": "review:ack",
         "note": "review:add_note",
         "shelve": "review:shelve",

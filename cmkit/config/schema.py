@@ -17,6 +17,7 @@ from cmkit.settings.asset import Choice, Settings
 from cmkit.settings.secrets import describe, from_environment
 from cmkit.settings.validation import validate
 from cmkit.settings.vibration import is_feature
+from cmkit.settings.weekly import Weekly
 from cmkit.store.retention import Retention
 
 if TYPE_CHECKING:
@@ -67,6 +68,14 @@ class SinkConfig(Choice):
     """The least severity. An episode that rises to it arrives as `escalated`."""
     events: tuple[EventType, ...] | None = None
     """Types of event; `raised` includes `escalated`. Default: all but `updated` and `learned`."""
+    summary: str | None = None
+    """When to send the weekly summary of its assets, as "Mon 06:00 Europe/Berlin"."""
+
+    @field_validator("summary")
+    @classmethod
+    def _is_weekly(cls, summary: str) -> str:
+        Weekly.parse(summary)
+        return summary
 
     def wants(self, event: Event, mirrors: bool) -> bool:
         if event.muted and not mirrors and event.actor is None:
@@ -149,6 +158,11 @@ class Config(Options):
 
     def create_sink(self, name: str) -> "Sink":
         sink: Sink = self._create("sink", name, self.sinks[name])
+        chosen, place = self.sinks[name], f"{self.path}: sinks.{name}.summary"
+        if chosen.summary and (sink.mirrors or sink.opens_work_orders):
+            raise CmkitError(f"{place}: this sink takes only episodes; add another for the summary")
+        if not chosen.summary and "summary" in (chosen.events or ()):
+            raise CmkitError(f'{place}: say when to send it, as in "Mon 06:00 Europe/Berlin"')
         return sink
 
     def check(self) -> None:

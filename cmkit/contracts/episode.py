@@ -50,6 +50,7 @@ EventType = Literal[
     "learned",
     "work-order",
     "restored",
+    "summary",
     "test",
 ]
 UNKNOWN = "unknown"
@@ -199,6 +200,8 @@ class Event(Record):
     message: str
     muted: bool = False
     """The episode is shelved or its asset is out of service."""
+    html: str | None = None
+    """Of a `summary`: the printable page. Its `asset` is the box, and its `message` has lines."""
 
 
 def chief(evidence: Sequence[Evidence], also: str | None = None) -> tuple[Evidence, ...]:

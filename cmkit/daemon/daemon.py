@@ -20,6 +20,7 @@ from cmkit.daemon.sink_runner import SinkRunner
 from cmkit.daemon.source_group import SourceGroup
 from cmkit.daemon.system import HangGuard, keep_memory_low, notify_systemd, only_daemon_in
 from cmkit.daemon.trainer import Trainer
+from cmkit.daemon.weekly_summary import WeeklySummary
 from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.engine.spec import check_signals
 from cmkit.errors import CmkitError, blamed_on
@@ -224,9 +225,11 @@ class Daemon:
                 group.start(given, standing[name], self._trainer)
         self._commit()
         for name in config.sinks.keys() - self._senders.keys():
-            self._senders[name] = SinkRunner(
-                name, config.create_sink(name), config.sinks[name], self._writes
-            )
+            own, summary = config.sinks[name], None
+            if own.summary:
+                summary = WeeklySummary(name, own, self.store, lambda: self.config)
+            sink = config.create_sink(name)
+            self._senders[name] = SinkRunner(name, sink, own, self._writes, summary)
             self._senders[name].thread.start()
         with suppress(StoreUnavailableError):
             self.store.keep_assets(config.assets)

@@ -10,6 +10,7 @@ from cmkit.contracts.episode import Event
 from cmkit.contracts.sink import PartlyDeliveredError, RefusedError, Sink, WorkOrder
 from cmkit.daemon.display_runner import DisplayRunner
 from cmkit.daemon.undelivered import Undelivered
+from cmkit.daemon.weekly_summary import WeeklySummary
 from cmkit.daemon.work_orders import WorkOrders
 from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.settings.secrets import describe
@@ -23,8 +24,15 @@ _REFUSALS_BEFORE_PASSING = 3  # a passing fault of the receiver should not cost 
 
 
 class SinkRunner:
-    def __init__(self, name: str, sink: Sink, config: SinkConfig, writes: WriteBuffer) -> None:
-        self.name, self.config = name, config
+    def __init__(
+        self,
+        name: str,
+        sink: Sink,
+        config: SinkConfig,
+        writes: WriteBuffer,
+        summary: WeeklySummary | None = None,
+    ) -> None:
+        self.name, self.config, self._summary = name, config, summary
         self.cursor = writes.store.cursor(name)
         """The last entry of the outbox that is dealt with."""
         self.delivered = self.pending = 0
@@ -54,11 +62,9 @@ class SinkRunner:
     def error(self) -> str | None:
         since = self._busy_since
         hung = since is not None and time.monotonic() - since > _HUNG_SECONDS
-        return (
-            "it does not answer"
-            if hung
-            else self._error or (self.display.error if self.display else None)
-        )
+        display = self.display.error if self.display else None
+        summary = self._summary.problem if self._summary else None
+        return "it does not answer" if hung else self._error or display or summary
 
     def wake(self) -> None:
         self._woken.set()
@@ -93,6 +99,7 @@ class SinkRunner:
                     self._send_past()
                 elif not self._catch_up():
                     self._retry_partial()
+                    self._send_summary()
                     self._woken.wait(1)  # other processes add events too, such as `cmkit ack`
                 self._error, backoff = None, 0.5
             except (Exception, SystemExit) as error:
@@ -178,6 +185,21 @@ class SinkRunner:
                 self._close()
             else:
                 self.undelivered.forget(event)
+
+    def _send_summary(self) -> None:
+        """A summary that fails holds back no alarm."""
+        if not (summary := self._summary) or not (event := summary.due()):
+            return
+        try:
+            self._deliver(event)
+        except PartlyDeliveredError as error:
+            self.undelivered.retry_later(event, describe(error))
+        except (Exception, SystemExit) as error:
+            summary.failed(describe(error))
+            self._close()
+            return
+        summary.sent(event)
+        self.delivered += 1
 
     def _send(self, event: Event) -> bool:
         """Whether it was sent; False if it is not for this sink, or has been sent before."""

@@ -5,6 +5,7 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 import apprise
+from apprise.attachment.memory import AttachMemory
 from apprise.plugins.email import NotifyEmail
 from pydantic import Field, SecretStr, field_validator
 
@@ -55,6 +56,7 @@ class AppriseSink(Sink):
             _title(event),
             _tone(event),
             body_format=apprise.NotifyFormat.TEXT,
+            attach=_page(event) if isinstance(service, NotifyEmail) else None,
             log_callback=lambda entry, service: complaints.append(entry.message + _cause()),
             log_level=logging.WARNING,
         )
@@ -71,6 +73,8 @@ class AppriseSink(Sink):
         raise PartlyDeliveredError(problem or "the service did not take it for every recipient")
 
     def _body(self, event: Event) -> str:
+        if event.type == "summary":
+            return event.message
         episode, review = event.episode, event.review
         facts = {
             "Time": f"{event.time.astimezone(self.config.timezone):%Y-%m-%d %H:%M:%S %Z}",
@@ -83,6 +87,11 @@ class AppriseSink(Sink):
         }
         lines = [f"{name}: {fact}" for name, fact in facts.items() if fact]
         return "\n".join([event.message, "", *lines])
+
+
+def _page(event: Event) -> AttachMemory | None:
+    name = f"cmkit-{event.time:%Y-%m-%d}.html"
+    return AttachMemory(event.html, name, "text/html") if event.html else None
 
 
 def _cause() -> str:
@@ -114,7 +123,8 @@ def _outcome(event: Event) -> str:
         return f"escalated to {event.episode.severity}"
     if event.episode and event.type == "cleared" and event.episode.end_reason == "removed":
         return "no longer watched"
-    return "has a work order" if event.type == "work-order" else event.type
+    words = {"work-order": "has a work order", "summary": "weekly summary"}
+    return words.get(event.type, event.type)
 
 
 def _title(event: Event) -> str:
