@@ -35,7 +35,11 @@ def stored_training_set(
 def recorded_training_set(
     config: Config, store: Store, asset: str, recordings: Recordings
 ) -> TrainingSet:
-    """The recordings must use the asset's signal names."""
+    """A column has its signal's `history_tag`, tag or name."""
+    if not versions.latest(store, asset, "active"):
+        own = versions.asset_config(config, asset)
+        only = () if own.asks_for_features else tuple(own.signals)
+        return training_set_from(recordings, own, only=only)
     settings, model = _settings_to_learn(config, store, asset)
     return training_set_from(recordings, settings, stored.spec_of(settings, model))
 

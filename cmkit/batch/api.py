@@ -14,6 +14,7 @@ from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.contracts.spectra import Spectra
 from cmkit.contracts.states import state_code
+from cmkit.engine.derive.computed import scaled
 from cmkit.engine.learn import training
 from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
@@ -177,12 +178,14 @@ class Stream:
 
     def __init__(self, model: Trained, name: str = "asset", **settings: Any) -> None:
         model, checked = model_of(model), validate(Settings, settings).for_trained()
-        resolved, self.signals, self._stage = resolve(checked, model), model.signals, None
-        """The model's, with each waveform in place of its features."""
-        if resolved.layout:
-            self.signals = input_signals(resolved.layout, model.signals)
-            self._stage = WaveformStage(resolved, self.signals)
-        slow = self._stage.signals if self._stage else model.signals
+        resolved = resolve(checked, model)
+        inputs = input_signals(resolved.layout, model.signals) if resolved.layout else model.signals
+        computed = [name for name, signal in resolved.signals.items() if signal.expr]
+        self.signals = tuple(name for name in inputs if name not in computed)
+        """The model's measured ones, with each waveform in place of its features."""
+        self._described, self._columns = resolved.signals, (*dict.fromkeys([*inputs, *computed]),)
+        self._stage = WaveformStage(resolved, self._columns) if resolved.layout else None
+        slow = self._stage.signals if self._stage else self._columns
         self._runner = Runner(AssetSpec(name, slow, resolved), model)
 
     @property
@@ -205,6 +208,8 @@ class Stream:
                 f"{len(times)} times and {len(self.signals)} signals do not go with "
                 f"values of shape {values.shape}"
             )
+        values = scaled(values, self.signals, self._described)
+        values = Block(self.signals, times, values).columns(self._columns)
         if self._stage:
             times, values, reports, _ = self._stage.push(times, values)
             self._runner.alarm.diagnosed.add(reports)

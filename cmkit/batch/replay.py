@@ -52,10 +52,11 @@ class Replay:
 
     @classmethod
     def scoring(cls, name: str, table: Table, model: Model, settings: Settings) -> Replay:
+        from cmkit.batch.described import described
         from cmkit.batch.waveforms import as_learned
 
         given_period, settings = settings.period, resolve(settings, model)
-        table, settings = as_learned(table, settings)
+        table, settings = as_learned(described(table, settings.signals), settings)
         running = settings.running
         needed = {*model.about.columns.watched, *([running.signal] if running else [])}
         wanted = dict.fromkeys(
@@ -73,10 +74,13 @@ class Replay:
 
     @classmethod
     def scanning(cls, name: str, table: Table, learn: Learn, settings: Settings) -> Replay:
+        from cmkit.batch.described import described
         from cmkit.batch.waveforms import to_learn
 
         rows, seconds = _learning_span(table, learn)
-        table, settings, rows = to_learn(table, settings, rows, seconds)
+        table, settings, rows = to_learn(
+            described(table, settings.signals), settings, rows, seconds
+        )
         period = _period_to_learn(table, settings.period, rows, seconds)
         settings = settings.model_copy(update={"learn": seconds})
         spec = AssetSpec(name, _all(table), settings, table.units, period)
@@ -179,14 +183,19 @@ def teach_from(model: Model, mode: str, recordings: Recordings) -> tuple[Model, 
 
 
 def training_set_from(
-    tables: Recordings, settings: Settings, like: AssetSpec | None = None
+    tables: Recordings, settings: Settings, like: AssetSpec | None = None, only: Sequence[str] = ()
 ) -> training.TrainingSet:
-    """A bounded sample of recordings, with the grid and signals of `like` or of the first one."""
+    """A bounded sample of recordings, with the grid and signals of `like` or of the first one.
+
+    `only` names the signals, in place of all that the first one has.
+    """
+    from cmkit.batch.described import described
     from cmkit.batch.waveforms import as_learned, to_learn
 
-    collector = Collector(like) if like else None
+    collector, given = Collector(like) if like else None, settings.signals
     for name, table in tables:
         with blamed_on(name):
+            table = described(table, given)
             if collector:
                 layout = collector.spec.settings.layout
                 table, settings = as_learned(table, settings.model_copy(update={"layout": layout}))
@@ -194,7 +203,7 @@ def training_set_from(
                 table, settings, _ = to_learn(table, settings)
             period = _period_to_learn(table, settings.period)
             collector = collector or Collector(
-                AssetSpec(name, _all(table), settings, table.units, period)
+                AssetSpec(name, _present(table, only) or _all(table), settings, table.units, period)
             )
             spec = collector.spec
             if not 1 / 1.5 < period / spec.period < 1.5:

@@ -22,7 +22,7 @@ COMMANDS = {
         "modes": "modes:modes",
     },
     "The daemon": {
-        "init": "files:init",
+        "init": "init:init",
         "browse": "sources:browse",
         "check": "sources:check",
         "run": "daemon:run",

@@ -72,7 +72,7 @@ def learn(
 ) -> None:
     """Learn a candidate from healthy time, and compare it.
 
-    Nothing changes until it is promoted.
+    Nothing changes until it is promoted. An asset's first baseline is active at once.
 
     \b
     cmkit baseline learn plant.toml pump-101 --since 2024-03-04T06:00
@@ -84,7 +84,7 @@ def learn(
 
     if bool(files) == bool(since) or (files and until):
         raise click.UsageError("give either --since, or recordings of the healthy machine")
-    with opened(config_path) as (config, store):
+    with opened(config_path, create=bool(files)) as (config, store):
         if since:
             start, end = parse_moment(since), parse_moment(until) if until else None
             training_set, read = relearning.stored_training_set(config, store, asset, start, end)
@@ -100,7 +100,11 @@ def learn(
         record = versions.add_candidate(store, asset, model, origin)
         for text in model.about.notes():
             note(text)
-        _compare(config, store, record)
+        if versions.latest(store, asset, "active"):
+            _compare(config, store, record)
+        else:
+            store.activate_model(asset, record.id, "cmkit")
+            click.echo(printable(f"{asset}: baseline {record.id} is its first, and is active."))
 
 
 @baseline.command()

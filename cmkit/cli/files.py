@@ -1,7 +1,6 @@
-"""`cmkit inspect` and `cmkit init`, and the flags of every command that reads a data file."""
+"""`cmkit inspect`, and the flags of every command that reads a data file."""
 
 import functools
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cmkit.cli.common import FILE, note, print_table, printable, progress_bar
-from cmkit.errors import CmkitError, blamed_on
+from cmkit.errors import CmkitError
 
 if TYPE_CHECKING:
     from cmkit.engine.proposal import Proposal
@@ -71,14 +70,14 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_reading
 
 
-def _open(file: Path, reading: "ReadOptions") -> "Table":
+def open_with_progress(file: Path, reading: "ReadOptions") -> "Table":
     from cmkit.files import open_table
 
     with progress_bar(f"Reading {file}") as progress:
         return open_table(file, reading, progress)
 
 
-def _propose(table: "Table") -> "Proposal":
+def proposal_for(table: "Table") -> "Proposal":
     from cmkit.batch.replay import training_set_from
     from cmkit.engine.proposal import Proposal, propose
     from cmkit.settings.asset import Settings
@@ -99,7 +98,7 @@ def inspect(file: Path, as_table: bool, reading: "ReadOptions") -> None:
     FILE is delimited text, Parquet, Excel, WAV, TDMS, MATLAB, NumPy, UFF or LabVIEW data, gzipped
     or not. Every other command reads it in the same way, and takes the same flags.
     """
-    table = _open(file, reading)
+    table = open_with_progress(file, reading)
     if as_table:
         _print_data(file, table)
     else:
@@ -122,7 +121,7 @@ def _print_report(file: Path, table: "Table") -> None:
     from cmkit.files.inspection import inspect_table
     from cmkit.times import iso, spell_duration, to_datetime
 
-    found, proposal = inspect_table(table), _propose(table)
+    found, proposal = inspect_table(table), proposal_for(table)
     start, end = (iso(to_datetime(time)) for time in (found.start, found.end))
     rows = f"{table.count_rows()} rows from {start} to {end} ({spell_duration(found.span)})"
     for line in (f"{file}: {rows}", *(f"  {text}" for text in table.notes), ""):
@@ -165,30 +164,3 @@ def _pace(period: float) -> str:
     from cmkit.times import spell_duration
 
     return spell_duration(period) + (f" ({1 / period:.6g} Hz)" if period < 1 else "")
-
-
-@click.command()
-@click.argument("file", type=FILE)
-@click.option(
-    "-o", "--output", type=FILE, default="cmkit.toml", show_default=True, help="The config."
-)
-@click.option("--force", is_flag=True, help="Replace the config if it exists.")
-@reading_options
-def init(file: Path, output: Path, force: bool, reading: "ReadOptions") -> None:
-    """Write a commented config that watches a data file's signals."""
-    from cmkit.cli.starter import starter_config
-    from cmkit.files.inspection import inspect_table
-
-    if output.exists() and (not force or output.samefile(file)):
-        raise CmkitError(f"{output} exists; name another file with -o, or replace it with --force")
-    table = _open(file, reading)
-    for warning in table.warnings:
-        note(f"{file}: {warning}")
-    path, folder = file.resolve(), output.resolve().parent
-    path = path.relative_to(folder) if path.is_relative_to(folder) else path
-    with blamed_on(file):
-        config = starter_config(path, reading, inspect_table(table), _propose(table))
-        output.write_text(config, encoding="utf-8")
-    click.echo(
-        printable(f"Wrote {output}. Look it over, then: cmkit run {shlex.quote(str(output))}")
-    )

@@ -286,11 +286,11 @@ def _has_run(config: "Config") -> bool:
 
 
 @contextmanager
-def opened(config_path: Path) -> Iterator[tuple["Config", "Store"]]:
+def opened(config_path: Path, create: bool = False) -> Iterator[tuple["Config", "Store"]]:
     from cmkit.config import load_config
     from cmkit.store import Store
 
-    if not _has_run(config := load_config(config_path)):
+    if not _has_run(config := load_config(config_path)) and not create:
         raise CmkitError(f"{config.state} has no history yet; `cmkit run` makes it")
     with Store(config.state, config.box) as store:
         yield config, store

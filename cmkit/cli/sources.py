@@ -88,18 +88,23 @@ def check(config_path: Path, test_alarm: bool, wait: float | None, offline: bool
     if offline:
         return
     slowest = max(
-        (p or 0 for a in config.assets.values() for p in (a.period, *a.periods().values())),
+        (p or 0 for a in config.assets.values() for p in (a.period, *a.periods(a.source).values())),
         default=0,
     )
     seconds = wait or min(max(2 * slowest, 10), 120)
     with ThreadPoolExecutor(32) as pool:
-        used = filter(config.assets_of, config.sources)
+        used = filter(config.users_of, config.sources)
         looks = {name: pool.submit(look_at, config, name, seconds) for name in used}
+        past = dict.fromkeys(asset.history for asset in config.assets.values() if asset.history)
+        histories = {name: pool.submit(look_at, config, name, seconds, True) for name in past}
         sinks = {name: pool.submit(try_sink, config, name, test_alarm) for name in config.sinks}
         troubles = 0
         for name, look in looks.items():
             click.echo(printable(f"source {name}: {look.exception() or 'connected'}"))
             troubles += 1 if look.exception() else _show_signals(config, name, look.result())
+        for name, look in histories.items():
+            click.echo(printable(f"history {name}: {look.exception() or 'connected'}"))
+            troubles += 1 if look.exception() else _show_history(look.result())
         fine = "test alarm sent" if test_alarm else "ready (--test-alarm tries it)"
         for name, sink in sinks.items():
             click.echo(printable(f"sink {name}: {sink.exception() or fine}"))
@@ -113,7 +118,6 @@ def check(config_path: Path, test_alarm: bool, wait: float | None, offline: bool
 def _show_signals(config: "Config", source: str, look: "Look") -> int:
     """Returns how many are in trouble."""
     from cmkit.daemon.probe import Latest
-    from cmkit.engine.spec import check_signals
     from cmkit.settings.asset import Signal
     from cmkit.times import spell_duration
 
@@ -123,15 +127,14 @@ def _show_signals(config: "Config", source: str, look: "Look") -> int:
             click.echo(printable(f"  {subject}: {problem}"))
     for reason, count in context.counts.items():
         click.echo(printable(f"  left out: {count} ({reason})"))
-    for asset, own in config.assets_of(source).items():
-        if not own.signals and look.latest:
-            with blamed_on(f"{config.path}: assets.{asset}"):
-                check_signals(tuple(look.latest), own)
-        for name, signal in (own.signals or dict.fromkeys(look.latest, Signal())).items():
-            tag = signal.tag or name
+    for asset, own in config.users_of(source).items():
+        tags = own.tags_on(source) if own.signals else {tag: tag for tag in look.latest}
+        for name, tag in tags.items():
+            signal = own.signals.get(name) or Signal()
             latest, value, age = look.latest.get(tag, Latest()), None, None
             if latest.value is not None:
-                value = f"{latest.value:g} {signal.unit or context.units.get(tag, '')}"
+                unit = signal.unit or ("" if signal.is_scaled else context.units.get(tag, ""))
+                value = f"{latest.value * signal.scale + signal.offset:g} {unit}"
             if latest.age is not None and look.source.live:
                 age = "-" * (latest.age < 0) + spell_duration(round(abs(latest.age), 3))
             rows.append([asset, name, value, age, look.quality(tag, signal), tag])
@@ -139,3 +142,13 @@ def _show_signals(config: "Config", source: str, look: "Look") -> int:
     if any(row[4] == "no data" for row in rows):
         click.echo("For no data, compare the tag with `cmkit browse`, or --wait longer.")
     return sum(row[4] != "good" for row in rows) if rows else 1
+
+
+def _show_history(look: "Look") -> int:
+    """Returns how many of its tags are missing."""
+    context = look.source.context
+    missing = [tag for tag in context.tags if tag not in look.latest]
+    click.echo(f"  it has {len(context.tags) - len(missing)} of {len(context.tags)} tags")
+    for tag in missing:
+        click.echo(printable(f"  {tag}: {context.problems.get(tag, 'no data')}"))
+    return len(missing)

@@ -2,10 +2,11 @@
 
 import re
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from cmkit.config.schema import Config
+from cmkit.config.schema import AssetConfig, Config
 from cmkit.errors import CmkitError, blamed_on, suggestion
 from cmkit.registry import Registry
 from cmkit.settings.secrets import from_environment, map_texts
@@ -25,7 +26,12 @@ _TYPING_SLIPS = {
 def load_config(path: str | Path) -> Config:
     path = Path(path)
     with blamed_on(path):
-        given = _read(path)
+        return config_from(_read(path), path)
+
+
+def config_from(given: dict[str, Any], path: Path) -> Config:
+    """`given` is the TOML of a file at `path`, which need not exist."""
+    with blamed_on(path):
         templates = given.pop("templates", {})
         if isinstance(assets := given.get("assets"), dict):
             given["assets"] = {name: _expand(name, own, templates) for name, own in assets.items()}
@@ -34,12 +40,23 @@ def load_config(path: str | Path) -> Config:
         config = validate(Config, given, path.absolute().parent)
         config._path = path
         for name, asset in config.assets.items():
-            if asset.source not in config.sources:
-                hint = suggestion(asset.source, config.sources)
-                raise CmkitError(f"assets.{name}.source: no source is named {asset.source!r}{hint}")
+            _check_sources(f"assets.{name}", asset, config.sources)
         for plugin in config.plugins:
             Registry.installed().add_file(plugin)
     return config
+
+
+def _check_sources(place: str, asset: AssetConfig, known: Collection[str]) -> None:
+    named = {"source": asset.source, "history": asset.history}
+    named |= {f"signals.{name}.source": signal.source for name, signal in asset.signals.items()}
+    for key, source in named.items():
+        if source is not None and source not in known:
+            hint = suggestion(source, known)
+            raise CmkitError(f"{place}.{key}: no source is named {source!r}{hint}")
+    if asset.signals and not asset.tags_on(asset.source):
+        raise CmkitError(f"{place}.source: none of its signals comes from {asset.source!r}")
+    if asset.history and (not asset.signals or asset.asks_for_features):
+        raise CmkitError(f"{place}.history: it needs the asset's `signals`, and takes no waveforms")
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The keys of the daemon's config, and the sources and sinks that it makes."""
 
 import re
+from collections.abc import Iterable
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from math import inf
@@ -23,10 +25,14 @@ from cmkit.store.retention import Retention
 if TYPE_CHECKING:
     from cmkit import Sink, Source, SourceContext
 
+_PAST_PER_LEARNING = 4  # a machine may run for only a part of the time
+
 
 class AssetConfig(Settings):
     source: str
     """The name of the source that has its signals."""
+    history: str | None = None
+    """The name of a source to learn from, before a new asset goes live."""
     model: ConfigPath | None = None
     """A file from `cmkit train`, to start from instead of learning."""
     silence: Annotated[Seconds, Field(gt=0)] | None = None
@@ -44,8 +50,31 @@ class AssetConfig(Settings):
             if signal.tag or not is_feature(name, waveforms)
         }
 
-    def periods(self) -> dict[str, float | None]:
-        """Of each tag, as far as they are known."""
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """Its own first."""
+        others = (signal.source for signal in self.signals.values() if signal.source)
+        return tuple(dict.fromkeys([self.source, *others]))
+
+    def tags_on(self, source: str) -> dict[str, str]:
+        """The tag of each signal that this source measures."""
+        own = {
+            n for n, s in self.signals.items() if not s.expr and (s.source or self.source) == source
+        }
+        return {name: tag for name, tag in self.tags.items() if name in own}
+
+    def tags_for(self, source: str, signals: Iterable[str]) -> tuple[str, ...]:
+        """The same in a given order, with "" for a signal that it does not measure."""
+        own, is_default = self.tags_on(source), source == self.source
+        return tuple(own.get(s, s if is_default and s not in self.signals else "") for s in signals)
+
+    @property
+    def history_tags(self) -> dict[str, str]:
+        measured = {name: signal for name, signal in self.signals.items() if not signal.expr}
+        return {name: signal.history_tag or signal.tag or name for name, signal in measured.items()}
+
+    def periods(self, source: str) -> dict[str, float | None]:
+        """Of each of its tags on a source, as far as they are known."""
         rates = {name: signal.rate for name, signal in self.signals.items() if signal.rate}
         period = self.period
         if self.model:
@@ -54,7 +83,10 @@ class AssetConfig(Settings):
             about = read_description(self.model)
             period, layout = period or about.period, about.learning.layout
             rates |= {w.signal: w.rate for w in (layout.waveforms if layout else ())}
-        return {tag: 1 / rates[n] if n in rates else period for n, tag in self.tags.items()}
+        if period and self.history:  # limits and averages need more samples than a history has
+            period = min(period, 1.0)
+        own = self.tags_on(source).items()
+        return {tag: 1 / rates[name] if name in rates else period for name, tag in own}
 
 
 class SinkConfig(Choice):
@@ -135,13 +167,32 @@ class Config(Options):
     def assets_of(self, source: str) -> dict[str, AssetConfig]:
         return {name: asset for name, asset in self.assets.items() if asset.source == source}
 
+    def users_of(self, source: str) -> dict[str, AssetConfig]:
+        """Its own assets, and those that take some signals from it."""
+        return {name: asset for name, asset in self.assets.items() if source in asset.sources}
+
     def source_context(self, name: str) -> "SourceContext":
+        assets = self.users_of(name).values()
+        return self._context(name, [asset.periods(name) for asset in assets])
+
+    def history_context(self, name: str, assets: Iterable[str], until: datetime) -> "SourceContext":
+        from cmkit.engine.spec import learn_seconds
+
+        own = [self.assets[asset] for asset in assets]
+        context = self._context(
+            name, [dict.fromkeys(a.history_tags.values(), a.period) for a in own]
+        )
+        context.until = until
+        context.history = _PAST_PER_LEARNING * max(learn_seconds(a, a.period or 1.0) for a in own)
+        return context
+
+    def _context(self, name: str, assets: list[dict[str, float | None]]) -> "SourceContext":
+        """assets: the tags of each, with their periods."""
         from cmkit import SourceContext
 
-        assets = self.assets_of(name).values()
-        groups = [tuple(asset.tags.values()) for asset in assets]
-        periods = (pair for asset in assets for pair in asset.periods().items())
-        tags = dict(sorted(periods, key=lambda pair: -(pair[1] or inf)))  # the fastest wins
+        groups = [tuple(periods) for periods in assets]
+        pairs = (pair for periods in assets for pair in periods.items())
+        tags = dict(sorted(pairs, key=lambda pair: -(pair[1] or inf)))  # the fastest wins
         folder = self.state / "sources" / file_name(name)
         return SourceContext(name, tags if all(groups) else {}, [g for g in groups if g], folder)
 

@@ -16,6 +16,7 @@ from cmkit.contracts.source import Block, Floats, Times
 from cmkit.daemon import stored_rows
 from cmkit.daemon.asset_model import AssetModel
 from cmkit.daemon.checkpoint import Checkpoint, Schedule
+from cmkit.daemon.handover import Handover
 from cmkit.daemon.micro_batcher import LONGEST_WAIT
 from cmkit.daemon.period_search import PeriodSearch
 from cmkit.daemon.write_buffer import WriteBuffer
@@ -23,7 +24,8 @@ from cmkit.engine.align.timeline import Timeline
 from cmkit.engine.checkpoint import Snapshot
 from cmkit.engine.results import Update
 from cmkit.engine.runner import Runner
-from cmkit.engine.spec import AssetSpec, resolve
+from cmkit.engine.spec import LIMIT_ON_ROWS, AssetSpec, resolve
+from cmkit.engine.streaks import fill_forward
 from cmkit.errors import CmkitError
 from cmkit.store import AssetStatus
 from cmkit.times import spell_duration
@@ -31,6 +33,7 @@ from cmkit.times import spell_duration
 log = logging.getLogger(__name__)
 
 _MOST_GAPS = 20
+_ROWS_TO_COMPARE = 2000
 
 
 class Asset:
@@ -50,6 +53,10 @@ class Asset:
         """None until the signals and the period are known."""
         self.model = AssetModel(name, writes.store, live)
         self.search = PeriodSearch(config, live)
+        self.has_several_sources = len(config.sources) > 1
+        self.handover = Handover()
+        self._latest: Floats | None = None
+        """(q,): each signal's latest value, for storing computed ones."""
         self.position = 0
         """How many rows have been stored."""
         self.dropped: Counter[str] = Counter()
@@ -69,6 +76,11 @@ class Asset:
         return self.timeline.newest if self.timeline else self.search.newest
 
     @property
+    def newest_sample(self) -> int | None:
+        """Also counts the samples that wait to be reduced to a row."""
+        return self.handover.newest or self.newest
+
+    @property
     def floor(self) -> int | None:
         """Rows before this time are too late."""
         return self.timeline.too_late if self.timeline else None
@@ -85,6 +97,11 @@ class Asset:
     def tags(self) -> tuple[str, ...]:
         tags = self.config.tags
         return tuple(tags.get(signal, signal) for signal in self.signals)
+
+    @property
+    def history_tags(self) -> tuple[str, ...]:
+        tags = self.config.history_tags
+        return tuple(tags.get(signal, "") for signal in self.signals)
 
     @property
     def wants_model(self) -> bool:
@@ -110,6 +127,7 @@ class Asset:
         if self.signals and (period := settings.period or period):
             self.runner = Runner(AssetSpec(self.name, self.signals, settings, period=period))
             self.learn_units()
+            self._follow_handover()
             self.model.attach(self.runner)
             if stages:
                 self.runner.restore(stages)
@@ -128,8 +146,28 @@ class Asset:
     def learn_units(self) -> None:
         if self.runner and self._source_units:
             spec, known = self.runner.spec, self._source_units
-            pairs = zip(self.signals, self.tags, strict=True)
-            spec.units = {s: known[tag] for s, tag in pairs if tag in known} | spec.units
+            pairs = zip(
+                self.signals, self.config.tags_for(self.config.source, self.signals), strict=True
+            )
+            scaled = {name for name, signal in self.config.signals.items() if signal.is_scaled}
+            units = {s: known[tag] for s, tag in pairs if tag in known and s not in scaled}
+            spec.units = units | spec.units
+
+    def take_live(self, times: Times, values: Floats) -> None:
+        """Like `take`, and reduces the samples if the asset learned from a slower history."""
+        if not (self.handover.done and self.runner and self.timeline):
+            self.take(times, values)
+            return
+        was_fast = self.handover.fast
+        reducer = self.handover.reducer(self.runner.spec, self.timeline.last_time, self._recent)
+        rows = reducer.push(times, values)
+        if self.handover.fast != was_fast:
+            self._follow_handover()
+            self.checkpoint()
+        if len(rows[0]):
+            self.take(*rows)
+            if reducer.fast and self.runner:  # such a row is whole, even with a signal missing
+                self.record(self.runner.flush())
 
     def take(self, times: Times, values: Floats) -> None:
         """Store and run the rows that are new."""
@@ -140,7 +178,7 @@ class Asset:
             times, values = times[new], values[new]
         if len(times):
             self._review_period(times, values)
-            block = Block(self.signals, times, values)
+            block = Block(self.signals, times, self._with_computed(values))
             self.writes.batch.samples.append((self.name, self.position, block))
             self.position += len(times)
             self.feed(times, values)
@@ -185,8 +223,28 @@ class Asset:
             self.dropped["clock"] += 0 if self.replaying else timeline.strays
             timeline.strays = 0
         if (update.changes or update.states) and not self.replaying:
-            self.writes.record(update.changes)
+            past = self.handover.reading  # a fault in the history goes on record once it is over
+            self.writes.record((c for c in update.changes if c.type == "cleared" or not past), past)
             self.writes.record_states(self.name, update.states, update.went_back_to)
+
+    def _follow_handover(self) -> None:
+        if self.runner:
+            self.runner.spec.limit_on_rows = 1 if self.handover.fast else LIMIT_ON_ROWS
+
+    def _recent(self) -> list[tuple[Times, Floats]]:
+        return [b[1:] for b in stored_rows.since(self, max(0, self.position - _ROWS_TO_COMPARE))]
+
+    def _with_computed(self, values: Floats) -> Floats:
+        """For the charts only: the stages compute theirs on the grid."""
+        if not (self.runner and (computed := self.runner.spec.computed).columns):
+            return values
+        if self._latest is None or len(self._latest) != values.shape[1]:
+            self._latest = np.full(values.shape[1], np.nan)
+        held = fill_forward(values, ~np.isnan(values), self._latest)
+        self._latest, filled, values = held[-1].copy(), computed.filled(held), values.copy()
+        for column, (first, *_) in computed.inputs.items():
+            values[:, column] = np.where(np.isnan(values[:, first]), np.nan, filled[:, column])
+        return values
 
     def _start_from_head(self) -> None:
         period, times, values = self.search.conclude()
@@ -224,13 +282,14 @@ class Asset:
             given_file=self.model.given_file,
             stages=runner.snapshot() if runner else None,
             waveforms=self.waveforms,
+            handover=self.handover.snapshot(),
         ).packed()
         self.writes.batch.checkpoints[self.name] = self.position, packed
         self._schedule.done(self.position)
         return len(packed)
 
     def status(self) -> AssetStatus:
-        runner, note = self.runner, self.model.note
+        runner, note = self.runner, self.model.note or self.handover.note
         if not runner:
             state: AssetState = "learning" if self.search.head else "no-data"
             return AssetStatus(state, self.newest, signals=self.signals, note=note)

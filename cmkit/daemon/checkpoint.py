@@ -21,6 +21,7 @@ class Checkpoint(NamedTuple):
     stages: Snapshot | None = None
     waveforms: Snapshot | None = None
     """How its waveforms become features."""
+    handover: Snapshot | None = None
 
     def packed(self) -> bytes:
         return pack({"format": FORMAT, **self._asdict()})

@@ -11,7 +11,7 @@ from cmkit.daemon.asset import Asset
 from cmkit.daemon.notices import Notices
 from cmkit.daemon.sender_clocks import Samples, SenderClocks
 from cmkit.engine.alarms.explain import sentence
-from cmkit.engine.alarms.latches import LIMIT_ON_ROWS
+from cmkit.engine.spec import LIMIT_ON_ROWS
 from cmkit.engine.streaks import streak
 from cmkit.times import EARLIEST, SECOND, iso, spell_duration, to_datetime
 

@@ -16,6 +16,7 @@ from cmkit.daemon.box_clock import BoxClock
 from cmkit.daemon.clock_episodes import STEP, spell_step
 from cmkit.daemon.display_runner import Snapshot
 from cmkit.daemon.health import Health
+from cmkit.daemon.merging import Merger
 from cmkit.daemon.sink_runner import SinkRunner
 from cmkit.daemon.source_group import SourceGroup
 from cmkit.daemon.system import HangGuard, keep_memory_low, notify_systemd, only_daemon_in
@@ -48,7 +49,7 @@ class Daemon:
         self._applied: dict[str, object] = {}
         """What each source and sink was made from, to tell at a reload whether it must change."""
         self._saved_cursors: dict[str, int] = {}
-        self._guard, self._clock = HangGuard(), BoxClock()
+        self._guard, self._clock, self._merger = HangGuard(), BoxClock(), Merger()
         self._woken = threading.Event()
         self._stopping = self._reloading = False
         self._looked_at = self._reported_at = 0.0
@@ -158,7 +159,7 @@ class Daemon:
 
     def _show(self) -> None:
         if displays := [sender.display for sender in self._senders.values() if sender.display]:
-            users = {name: list(group.assets) for name, group in self._groups.items()}
+            users = {name: [a.name for a in group.users] for name, group in self._groups.items()}
             snapshot = Snapshot(self.health.assets, self._writes.open_episodes(), users)
             for display in displays:
                 display.offer(snapshot)
@@ -204,8 +205,11 @@ class Daemon:
         given = {name: copy_of(asset.model) for name, asset in config.assets.items() if asset.model}
         wanted: dict[str, object] = {f"sink {name}": sink for name, sink in config.sinks.items()}
         for name, source in config.sources.items():
-            if assets := config.assets_of(name):
-                wanted[f"source {name}"] = source, assets, [given.get(asset) for asset in assets]
+            if assets := config.users_of(name):
+                inputs = [
+                    (given.get(n), config.sources.get(a.history or "")) for n, a in assets.items()
+                ]
+                wanted[f"source {name}"] = source, assets, inputs
         changed = {
             key for key in wanted | self._applied if wanted.get(key) != self._applied.get(key)
         }
@@ -217,12 +221,14 @@ class Daemon:
         self.config = self._trainer.config = config
         self._applied = wanted
         standing = self._episodes_by_source(config)
-        for name in config.sources:
-            if f"source {name}" in wanted and name not in self._groups:
-                group = self._groups[name] = SourceGroup(
-                    name, config, self._writes, self._guard, self._clock, self._woken.set
-                )
-                group.start(given, standing[name], self._trainer)
+        new = [n for n in config.sources if f"source {n}" in wanted and n not in self._groups]
+        for name in new:
+            self._groups[name] = SourceGroup(
+                name, config, self._writes, self._guard, self._clock, self._merger, self._woken.set
+            )
+            self._groups[name].start(given, standing[name], self._trainer)
+        for name in new:
+            self._groups[name].start_reading()
         self._commit()
         for name in config.sinks.keys() - self._senders.keys():
             own, summary = config.sinks[name], None
@@ -239,7 +245,7 @@ class Daemon:
     def _episodes_by_source(self, config: Config) -> defaultdict[str, list[Episode]]:
         """The open episodes. Those whose asset or source has left the config are ended."""
         sources = {name: asset.source for name, asset in config.assets.items()}
-        in_use = {source: source for source in sources.values()}
+        in_use = {source: source for asset in config.assets.values() for source in asset.sources}
         standing = defaultdict(list)
         for episode in self._writes.open_episodes():
             if source := (in_use if episode.kind == "connection" else sources).get(episode.asset):
@@ -250,7 +256,7 @@ class Daemon:
 
     def _stop_groups(self, groups: list[SourceGroup]) -> None:
         for group in groups:
-            group.reader.stop()
+            group.stop()
         deadline = time.monotonic() + 5
         while True:
             last = time.monotonic() > deadline or all(group.reader.finished for group in groups)
@@ -261,6 +267,7 @@ class Daemon:
                 break
             time.sleep(0.02)
         for asset in self._assets(groups):
+            self._merger.leave(asset.name)
             asset.checkpoint()
         for group in groups:
             group.liveness.nothing_comes()

@@ -14,7 +14,9 @@ from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.times import spell_duration
 
 LINK, SILENCE, DETECTOR, UNLEARNED = "(link)", "(all signals)", "(detector)", "(unlearned) "
+HISTORY = "(history)"
 """The subjects of the episodes that are raised here."""
+_UNWATCHED = SILENCE, DETECTOR, HISTORY
 
 DOWN_SECONDS, UP_SECONDS, HUNG_SECONDS = 5.0, 3.0, 20.0
 
@@ -40,7 +42,7 @@ class LivenessMonitor:
         """Take over an episode that was open before the restart, if the daemon raised it."""
         if episode.kind == "connection":
             self.link.open[episode.subject] = episode
-        elif episode.subject.startswith((SILENCE, DETECTOR, UNLEARNED, CLOCK, MISDATED)):
+        elif episode.subject.startswith((*_UNWATCHED, UNLEARNED, CLOCK, MISDATED)):
             self.notices[episode.asset].open[episode.subject] = episode
         else:
             return False
@@ -64,6 +66,13 @@ class LivenessMonitor:
         for name in self._assets:
             self._go_blind(name)
 
+    def source_is_out(self) -> None:
+        """The same, but for assets that another source still reaches."""
+        for name, asset in self._assets.items():
+            silent_for = time.monotonic() - self._heard[name]
+            if not asset.has_several_sources or silent_for > self.patience(asset):
+                self._go_blind(name)
+
     def cannot_judge(self, name: str, problem: str) -> None:
         self.notices[name].start("sensor", DETECTOR, f"is not watched: {problem}")
 
@@ -80,11 +89,11 @@ class LivenessMonitor:
                 notices.start("sensor", subject, text, severity="advisory")
 
     def problems(self) -> list[str]:
-        own = (n.open.get(s) for n in self.notices.values() if n.open for s in (SILENCE, DETECTOR))
+        own = (n.open.get(s) for n in self.notices.values() if n.open for s in _UNWATCHED)
         return [episode.message for episode in (*self.link.open.values(), *own) if episode][:50]
 
     def why_blind(self, name: str) -> str:
-        own = map(self.notices[name].open.get, (SILENCE, DETECTOR))
+        own = map(self.notices[name].open.get, _UNWATCHED)
         episodes = filter(None, (*own, *self.link.open.values()))
         return "; ".join(episode.message.removeprefix(f"{name}: ") for episode in episodes)
 
@@ -107,7 +116,7 @@ class LivenessMonitor:
             if now - self._trouble_since >= DOWN_SECONDS:
                 if not self.link.open:
                     self.link.start("connection", LINK, f"connection lost: {problem}")
-                self.nothing_comes()
+                self.source_is_out()
             return
         up_since = reader.up_since or now
         if now - up_since >= UP_SECONDS:
@@ -120,7 +129,7 @@ class LivenessMonitor:
             silent_for = now - max(self._heard[name], up_since)
             if silent_for < 20 and not asset.config.silence:
                 continue  # the usual case, and cheaper to tell than the patience
-            if silent_for < (patience := self.patience(asset)):
+            if silent_for < (patience := self.patience(asset)) or asset.handover.reading:
                 continue
             self._go_blind(name)
             stopped = asset.runner and asset.runner.state == "stopped"
@@ -135,7 +144,7 @@ class LivenessMonitor:
 
     def _go_blind(self, name: str) -> None:
         self.blind.add(name)
-        if runner := (asset := self._assets[name]).runner:
+        if (runner := (asset := self._assets[name]).runner) and not asset.handover.reading:
             asset.writes.record_states(name, runner.states.fall_silent())
 
 

@@ -66,7 +66,8 @@ class Look:
             return "bad or absent"
         if self.source.live and not _FUTURE < latest.age < _ANCIENT:
             return "wrong clock"
-        if signal.range and not signal.range[0] <= latest.value <= signal.range[1]:
+        value = latest.value * signal.scale + signal.offset
+        if signal.range and not signal.range[0] <= value <= signal.range[1]:
             return "out of range"
         return "good"
 
@@ -82,8 +83,11 @@ class Look:
         return good
 
 
-def look_at(config: Config, name: str, seconds: float) -> Look:
+def look_at(config: Config, name: str, seconds: float, as_history: bool = False) -> Look:
     context = config.source_context(name)
+    if as_history:
+        assets = [asset for asset, own in config.assets.items() if own.history == name]
+        context = config.history_context(name, assets, now())
     context.probing = True
     look = Look(config.create_source(name, context))
     _converse(look.source, lambda: look.listen(seconds), seconds)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,11 @@ from cmkit.contracts.source import Floats
 from cmkit.daemon import stored_rows
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.checkpoint import Checkpoint
+from cmkit.daemon.period_search import PeriodSearch
 from cmkit.daemon.write_buffer import identity
 from cmkit.engine.alarms.episodes import snapshot_of
 from cmkit.engine.align.period import Head
+from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.errors import CmkitError
 from cmkit.models.renaming import RENAMED, match_signals, renamed
 from cmkit.models.repository import from_repository, register
@@ -42,17 +45,21 @@ def resume(
     same_signals = len(names) == len(before) == len(wanted)
     # The stages' state goes by column, so the saved order stays.
     asset.signals = tuple(names[name] for name in before) if same_signals else tuple(wanted)
+    asset.handover.restore(saved.handover)
+    if asset.handover.reading:
+        asset.search = PeriodSearch(asset.config, live=False)
     asset.search.settled |= saved.period_settled
     asset.model.file = saved.model_file if saved.stages else active_file
     if renames := {old: new for old, new in names.items() if old != new}:
         standing = _rename(asset, renames, standing, active_file)
     had_model = asset.model.file
 
-    period = asset.config.period or saved.period
+    learned = _period_of_first_model(asset)
+    period = asset.config.period or saved.period or learned
     same = same_signals and saved.period in (None, period)
     asset.start(period)
     if same and asset.model.file == had_model and _catch_up(asset, saved, position, renames):
-        _take_over(asset, _still_watched(asset, standing))
+        take_over(asset, _still_watched(asset, standing))
     else:
         if not period and asset.signals and (rows := list(stored_rows.head(asset))):
             period = Head.of(rows, None).period if sum(len(t) for t, _ in rows) > 1 else None
@@ -70,6 +77,16 @@ def load_checkpoint(asset: Asset) -> tuple[int, Checkpoint]:
         problem = type(error).__name__
         log.warning("%s: its checkpoint is damaged (%s); using its samples", asset.name, problem)
         return position, Checkpoint()
+
+
+def _period_of_first_model(asset: Asset) -> float | None:
+    """For one that was learned from files before the asset had any data."""
+    with suppress(CmkitError):
+        if asset.model.file and not (asset.position or asset.model.given_file or asset.waveforms):
+            period = from_repository(asset.writes.store, asset.model.file).about.period
+            asset.handover.done = period >= WAVEFORM_PERIOD  # the files were its history
+            return period
+    return None
 
 
 def _rename(
@@ -129,7 +146,7 @@ def _still_watched(asset: Asset, standing: Collection[Episode]) -> list[Episode]
     return list(filter(is_watched, standing))
 
 
-def _take_over(asset: Asset, standing: list[Episode]) -> None:
+def take_over(asset: Asset, standing: list[Episode]) -> None:
     """Where the replay has come to other open episodes than the store's, the store's stand."""
     if not (runner := asset.runner):
         return

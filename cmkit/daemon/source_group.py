@@ -4,16 +4,19 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from cmkit.config import Config
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Block, Floats, Receipt, Times
+from cmkit.daemon import history
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.box_clock import BoxClock
 from cmkit.daemon.clock_episodes import ClockEpisodes
-from cmkit.daemon.liveness import HUNG_SECONDS, LivenessMonitor, stuck_for
+from cmkit.daemon.liveness import HISTORY, HUNG_SECONDS, LivenessMonitor, stuck_for
+from cmkit.daemon.merging import Merge, Merger
 from cmkit.daemon.micro_batcher import MicroBatcher, Share
 from cmkit.daemon.resume import load_checkpoint, resume
 from cmkit.daemon.routing import Router
@@ -23,6 +26,7 @@ from cmkit.daemon.system import HangGuard, HungError
 from cmkit.daemon.trainer import Trainer
 from cmkit.daemon.waveforms import WaveformIntake
 from cmkit.daemon.write_buffer import WriteBuffer
+from cmkit.engine.derive.computed import scaled
 from cmkit.engine.gate import pace
 from cmkit.errors import suggestion
 from cmkit.settings.secrets import describe
@@ -36,6 +40,8 @@ MANY_ASSETS = 100
 _MOST_STUCK_THREADS = 5
 _PAUSE_AFTER_ERROR, _PAUSE_AFTER_HANG = 30.0, 600.0
 _MANY_ROWS = 10**6
+_OVERLAP = 300 * SECOND
+"""How far back a live source starts for an asset whose history may not reach the present."""
 
 
 class SourceGroup:
@@ -46,8 +52,12 @@ class SourceGroup:
         writes: WriteBuffer,
         guard: HangGuard,
         clock: BoxClock,
+        merger: Merger,
         wake: Callable[[], None],
     ) -> None:
+        self._config, self._merger, self._wake = config, merger, wake
+        self.histories: list[history.HistoryReader] = []
+        self.history_notes: dict[str, list[str]] = {}
         self.name, self._writes, self._guard, self._clock = name, writes, guard, clock
         self.context = config.source_context(name)
         self._new_reader: Callable[[], SourceRunner] = lambda: SourceRunner(
@@ -80,18 +90,29 @@ class SourceGroup:
 
     @property
     def done(self) -> bool:
-        return self.ended and not self._waiting
+        # A recording does not wait for ever for a history that fails.
+        failed = not self.reader.source.live and any(one.failure for one in self.histories)
+        return (self.ended and not self._waiting) or failed
+
+    @property
+    def users(self) -> list[Asset]:
+        """Its own assets, and those that take some signals from it."""
+        others = (a for a in self._merger.assets_on(self.name) if a.name not in self.assets)
+        return [*self.assets.values(), *others]
 
     @property
     def failure(self) -> str:
         """Why a run that has ended was no success, if it was not."""
         if self.reader.error:
             return f"source {self.name}: {self.reader.error}"
+        for reader in self.histories:
+            if reader.failure:
+                return f"source {reader.name}: {reader.failure}"
         sent = {tag for tags in self._tags_seen for tag in tags}
         for name, asset in self.assets.items():
             if problem := asset.model.failure or asset.too_many_gaps:
                 return f"{name}: {problem}"
-            if sent and (absent := [tag for tag in self._tags(asset) if tag not in sent]):
+            if sent and (absent := [tag for tag in self._tags(asset) if tag and tag not in sent]):
                 return f"{name}: {self.name} has no tag {absent[0]!r}{suggestion(absent[0], sent)}"
         return ""
 
@@ -102,6 +123,8 @@ class SourceGroup:
     def status(self, name: str) -> AssetStatus:
         status = self.assets[name].status()
         why = self.liveness.why_blind(name)
+        if self.assets[name].handover.reading:
+            return history.status_while_reading(status, why)
         # At a stop, the state that it had stays on record.
         if name in self.liveness.blind and (why or not self.reader.stopping):
             return replace(status, state="no-data", note=why or self.assets[name].model.note)
@@ -135,13 +158,29 @@ class SourceGroup:
             self._guarded(asset, _MANY_ROWS, take_up, asset)
             self._judged_before[name] = asset.newest
         self.offer_models(self._writes.store.active_models())
-        runners = (asset.runner for asset in self.assets.values() if asset.runner)
+        self._start_histories()
+        self.liveness.nothing_comes()
+        for asset in self.assets.values():
+            if asset.has_several_sources:
+                finish = partial(self._guarded, asset, _MANY_ROWS, self._finish_asset, asset)
+                self._merger.enter(
+                    Merge(
+                        asset,
+                        self._config.assets[asset.name],
+                        self._inputs(asset),
+                        partial(self._take_guarded, asset),
+                        finish,
+                    )
+                )
+
+    def start_reading(self) -> None:
+        """Call once all groups have started, so that it is known what each asset has."""
+        runners = (a.runner for a in self.users if a.runner and not a.handover.reading)
         self.context.history = max(
             ((r.learner.rows_left or 0) * r.spec.period for r in runners if not r.model), default=0
         )
-        self.liveness.nothing_comes()
         self._tell_progress()
-        floors = [(self._resume_at(asset), asset) for asset in self.assets.values()]
+        floors = [(self._resume_at(asset), asset) for asset in self.users]
         self.context.since_of = {
             tag: to_datetime(floor) if floor else None
             for floor, asset in sorted(floors, key=lambda pair: -(pair[0] or 0))
@@ -149,10 +188,18 @@ class SourceGroup:
         }
         self.reader.thread.start()
 
+    def stop(self) -> None:
+        self.reader.stop()
+        for reader in self.histories:
+            reader.stop()
+
     def step(self, trainer: Trainer) -> None:
         live = self.reader.source.live
+        if self.histories and not self.reader.stopping:
+            self._read_histories()
         # A recording can simply wait.
-        if not self.ended and (live or not (self._waiting or self._writes.error)):
+        busy = self._waiting or self._writes.error or self.histories
+        if not self.ended and (live or not (busy or self._merger.is_full(self.name))):
             finished = self.reader.finished
             blocks, receipts = self.reader.take()
             self.deliver(blocks, live, receipts, hurry=finished or self.reader.stopping)
@@ -169,9 +216,9 @@ class SourceGroup:
             hurry = hurry or any(receipt.urgent for receipt in receipts)
             shares, receipts = self._batcher.release_due(shares, list(receipts), hurry)
         for name, times, values in shares:
-            asset = self.assets[name]
-            self._guarded(asset, len(times), self._take, asset, times, values, live)
-        self._writes.receipts += receipts
+            self._take_guarded(self.assets[name], times, values, live)
+        last = self.reader.stopping and self.reader.finished
+        self._writes.receipts += self._merger.add(self.name, blocks, live, receipts, last)
 
     def look(self) -> None:
         """The slower duties, about once a second."""
@@ -185,7 +232,7 @@ class SourceGroup:
                     runner.detecting = True
                     runner.preprocessor.interrupt()
         if self.done:
-            self.liveness.nothing_comes()
+            self.liveness.source_is_out()
         if self.ended or not self.reader.source.live:
             return
         self.liveness.look(self.reader)
@@ -222,15 +269,61 @@ class SourceGroup:
                     intake.inputs = intake.inputs or tags
                 if not asset.signals and not asset.config.asks_for_features:
                     self._guarded(asset, 0, asset.adopt_signals, tags)
-            self._router = Router({name: self._tags(asset) for name, asset in self.assets.items()})
+            single = {n: a for n, a in self.assets.items() if not a.has_several_sources}
+            self._router = Router({name: self._tags(asset) for name, asset in single.items()})
         if len(self.context.units) != self._units_known:
             self._units_known = len(self.context.units)
             for asset in self.assets.values():
                 asset.learn_units()
         return self._router.route(blocks, sort=live)
 
+    def _inputs(self, asset: Asset) -> tuple[str, ...]:
+        """The columns of the rows that it is handed: waveforms, and not yet their features."""
+        intake = self._intakes.get(asset.name)
+        return intake.inputs if intake else asset.signals
+
     def _tags(self, asset: Asset) -> tuple[str, ...]:
-        return self._intakes.get(asset.name, asset).tags
+        config = self._config.assets[asset.name]
+        return config.tags_for(
+            self.name, self._inputs(asset) if asset.name in self.assets else config.tags
+        )
+
+    def _start_histories(self) -> None:
+        wanted: dict[str, dict[str, Asset]] = {}
+
+        def enlist(asset: Asset) -> None:
+            if history.wants_history(asset) and asset.config.history:
+                wanted.setdefault(asset.config.history, {})[asset.name] = asset
+            else:
+                self.liveness.notices[asset.name].end(HISTORY)
+
+        for asset in self.assets.values():
+            self._guarded(asset, 0, enlist, asset)
+        notices, now = self.liveness.notices, self._clock.now()
+        self.histories = [
+            history.HistoryReader(name, self._config, assets, notices, now, self._wake)
+            for name, assets in wanted.items()
+        ]
+
+    def _read_histories(self) -> None:
+        live = self.reader.source.live
+        for reader in self.histories:
+            for asset, times, values in reader.take():
+                self._guarded(asset, len(times), asset.take, times, values)
+            for asset in reader.due():
+                self._guarded(asset, _MANY_ROWS, history.conclude, asset, self._clock.now(), live)
+                self.liveness.hear(asset.name, 0.0)
+                if held := asset.handover.release():
+                    self._guarded(asset, len(held[0]), self._take, asset, *held, live)
+        self.history_notes |= {one.name: one.notes() for one in self.histories if not one.assets}
+        self.histories = [reader for reader in self.histories if reader.assets]
+
+    def _take_guarded(self, asset: Asset, times: Times, values: Floats, live: bool) -> None:
+        values = scaled(values, self._inputs(asset), self._config.assets[asset.name].signals)
+        if asset.handover.reading:
+            asset.dropped["history"] += asset.handover.hold(times, values)
+        elif len(times):
+            self._guarded(asset, len(times), self._take, asset, times, values, live)
 
     def _take(self, asset: Asset, times: Times, values: Floats, live: bool) -> None:
         if not (intake := self._intakes.get(asset.name)):
@@ -252,13 +345,13 @@ class SourceGroup:
                 order = np.argsort(times, kind="stable")
                 times, values = times[order], values[order]
             times, values = clocks.correct(times, values)
-        before = asset.newest
+        before = asset.newest_sample
         if len(times):
-            asset.take(times, values)
-        if asset.newest is not None and asset.newest != before:
+            asset.take_live(times, values)
+        if (newest := asset.newest_sample) is not None and newest != before:
             self.liveness.hear(name, int(times[-1] - times[0]) / SECOND)
             if asset.runner:
-                clocks.heard(asset.newest)
+                clocks.heard(newest)
         if clocks.busy:
             self._clock_episodes[name].update()
         if problem := asset.too_many_gaps:
@@ -274,14 +367,16 @@ class SourceGroup:
 
     @staticmethod
     def _proceed_if_overdue(asset: Asset) -> None:
-        if asset.runner and asset.model.is_overdue(asset.runner):
+        if asset.runner and not asset.handover.reading and asset.model.is_overdue(asset.runner):
             log.warning("%s: its model is slow to come, so its rows go on without it", asset.name)
             asset.record(asset.runner.proceed())
 
     def _finish(self) -> None:
         self.ended = True
+        if not self.reader.stopping:
+            self._merger.end(self.name)
         if self.reader.exhausted:
-            for asset in self.assets.values():
+            for asset in (a for a in self.assets.values() if not a.has_several_sources):
                 self._guarded(asset, _MANY_ROWS, self._finish_asset, asset)
                 until = self._judged_before[asset.name]
                 if until and asset.newest == until:
@@ -319,10 +414,12 @@ class SourceGroup:
         """From where the source should deliver again, even if the asset's time is wrong."""
         if not self.reader.source.live:
             return asset.timeline.resume_at if asset.timeline else None
+        if asset.handover.reading:
+            return self._clock.now() - _OVERLAP
         return asset.floor and min(asset.floor, self._clock.now())
 
     def _tell_progress(self) -> None:
-        floors = [self._resume_at(asset) for asset in self.assets.values()]
+        floors = [self._resume_at(asset) for asset in self.users]
         known = [floor for floor in floors if floor is not None]
         # For a new asset a recording starts over; a device need not repeat its history for all.
         if known and (self.reader.source.live or len(known) == len(floors)):

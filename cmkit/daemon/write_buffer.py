@@ -46,11 +46,11 @@ class WriteBuffer:
     def open_episodes(self) -> list[Episode]:
         return [episode for _, _, episode in self._open.values()]
 
-    def end(self, episode: Episode, at: int) -> None:
+    def end(self, episode: Episode, at: int, muted: bool = False) -> None:
         """Close an episode that nothing watches any more."""
         at = max(at, to_ns(episode.started_at))
         facts = {"ended_at": to_datetime(at), "end_reason": "removed"}
-        self.record([Change("cleared", at, episode.model_copy(update=facts))])
+        self.record([Change("cleared", at, episode.model_copy(update=facts))], muted)
 
     def replace(self, old: Episode, new: Episode) -> Episode:
         """Revise an open episode in a way that may change its identity."""
@@ -82,7 +82,8 @@ class WriteBuffer:
                 worse = episode.escalated_at not in (None, before[key].escalated_at)
                 self.record([Change("escalated" if worse else "updated", at, episode)])
 
-    def record(self, changes: Iterable[Change]) -> None:
+    def record(self, changes: Iterable[Change], muted: bool = False) -> None:
+        """`muted` changes go on record, and are not announced."""
         for change in changes:
             key = identity(change.episode)
             if key in self._open:
@@ -96,7 +97,7 @@ class WriteBuffer:
             if change.type == "updated":
                 self._updates[uid] = number, change
             else:
-                self.batch.events.append(event := self._event(number, uid, change))
+                self.batch.events.append(event := self._event(number, uid, change, muted))
                 if listener := self.listeners.get(event.asset):
                     listener(event)
 
@@ -111,7 +112,7 @@ class WriteBuffer:
         changed, self._changed = self._changed | {name for name, _, _ in self.batch.states}, set()
         return changed
 
-    def _event(self, number: int, uid: str, change: Change) -> Event:
+    def _event(self, number: int, uid: str, change: Change, muted: bool = False) -> Event:
         kind, at, episode = change
         worsened = episode.escalated_at and to_ns(episode.escalated_at)
         name = episode.guess if episode.mode == UNKNOWN else episode.mode
@@ -126,6 +127,7 @@ class WriteBuffer:
             asset=episode.asset,
             episode=episode,
             message=episode.message,
+            muted=muted,
         )
 
     @property

@@ -59,7 +59,7 @@ class Preprocessor(Checkpointable):
 
     def __init__(self, spec: AssetSpec) -> None:
         self.spec = spec
-        self.aligner = Timeline(spec.period, spec.settings.lateness, spec.holds)
+        self.aligner = Timeline(spec.period, spec.lateness, spec.holds)
         self.sporadic = Sporadic(spec.signals)
         self.gate = Gate(spec)
         self.run_down = RunDown(self.gate, spec)
@@ -92,6 +92,7 @@ class Preprocessor(Checkpointable):
     def align(self, times: Times, values: Floats) -> Iterator[Rows]:
         """times (n,), values (n, q) in order of arrival -> the grid's rows that are now settled."""
         step = max(1, _MOST_VALUES // len(self.spec.signals))
+        values = self.spec.computed.blanked(values, 0.0)  # so that no row waits for them
         for start in range(0, len(times), step):
             yield from self.aligner.push(times[start : start + step], values[start : start + step])
 
@@ -100,6 +101,10 @@ class Preprocessor(Checkpointable):
         rows = self.spec.in_range(raw)
         if (cleaned := self.codes.step(rows.values)) is not rows.values:
             rows = rows._replace(values=cleaned)
+        if columns := self.spec.computed.columns:
+            rows = rows._replace(values=self.spec.computed.filled(rows.values))
+            raw = raw._replace(values=raw.values.copy())
+            raw.values[:, columns] = rows.values[:, columns]
         running, stuck = self.gate.step(rows), None
         if self.spec.running:
             margin = gate_margin(self.spec.running, rows.values[:, self.gate.column])
@@ -127,7 +132,7 @@ class Preprocessor(Checkpointable):
 
     def next_recording(self) -> None:
         """Take the next samples as another recording, whatever their times."""
-        self.aligner = Timeline(self.spec.period, self.spec.settings.lateness, self.spec.holds)
+        self.aligner = Timeline(self.spec.period, self.spec.lateness, self.spec.holds)
         self.sporadic.forget_values()
         self.gate = Gate(self.spec)
         self.interrupt()

@@ -59,6 +59,10 @@ def propose(recording: TrainingSet) -> Proposal:
     return Proposal(kinds, running, bool(traits.running), share, tuple(context))
 
 
+def is_named_like_context(name: str) -> bool:
+    return bool(_SURROUNDINGS.search(name.lower()) or _LOAD.search(name.lower()))
+
+
 def _drives(signals: dict[str, Floats]) -> dict[str, float]:
     """How much each signal explains of what the others' own past does not. Most first."""
     if len(signals) < 2:

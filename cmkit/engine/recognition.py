@@ -46,7 +46,7 @@ def recognise(raw: TrainingSet) -> tuple[TrainingSet, Traits]:
     known = raw.traits.readings if raw.traits else {}
     columns = [j for j, name in enumerate(raw.signals) if name not in known]
     if not recognises(raw.learning, raw.period) or (raw.traits and not known):
-        columns = [j for j in columns if _described(raw, j).kind]
+        columns = [j for j in columns if _described(raw, j).kind or _described(raw, j).expr]
     if not columns:
         return raw, raw.traits or Traits()
 
@@ -130,7 +130,7 @@ def _without_codes(
     dropped to 0."""
     joined, running = [np.concatenate(sample), np.concatenate(record)], raw.learning.running
     gate = raw.signals.index(running.signal) if running else None
-    checked = [j for j in columns if not _described(raw, j).range]
+    checked = [j for j in columns if not (_described(raw, j).range or _described(raw, j).expr)]
     if not recognises(raw.learning, raw.period):
         checked = []
     closes = bool(running and gate_margin(running, np.zeros(1))[0] <= 0)
@@ -156,6 +156,8 @@ def _kinds(
     for j in columns:
         name, kind = raw.signals[j], _described(raw, j).kind
         good = rows[~np.isnan(rows[:, j]), j]
+        if expr := _described(raw, j).expr:
+            traits.computed[name], kind = expr, "level"
         if len(good) < (2 if kind or is_state_code(good).any() else _LEAST_VALUES):
             continue
         if kind in (None, "state") and (

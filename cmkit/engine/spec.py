@@ -8,6 +8,7 @@ import numpy as np
 from cmkit.contracts.episode import Aspect, Evidence, LimitAspect
 from cmkit.contracts.source import Floats
 from cmkit.engine.align.grid import Rows
+from cmkit.engine.derive.computed import Computed
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.engine.traits import Traits
@@ -16,6 +17,9 @@ from cmkit.errors import CmkitError, suggestion
 from cmkit.settings.asset import Settings, Signal
 
 MOST_SIGNALS = 1000
+LIMIT_ON_ROWS = 3
+_LATENESS_OF_SOURCES = 15.0
+"""Seconds; covers a source that is polled, or that publishes in batches."""
 _LEAST_RUN_DOWN = 120.0
 """Seconds for which an alarm can wait while the machine heads for a stop."""
 
@@ -25,8 +29,15 @@ def resolve(settings: Settings, model: Model | None) -> Settings:
     if not model:
         return settings
     learned, given = model.about.learning, "sensitivity" in settings.model_fields_set
+    computed = {name: Signal(expr=expr) for name, expr in model.about.traits.computed.items()}
+    for name in computed.keys() & settings.signals.keys():
+        own = settings.signals[name]
+        computed[name] = (
+            own if own.expr or own.tag else own.model_copy(update={"expr": computed[name].expr})
+        )
     return settings.model_copy(
         update={
+            "signals": settings.signals | computed,
             "layout": following(learned.layout, settings),
             "period": settings.period or model.about.period,
             "running": settings.running or learned.running,
@@ -39,6 +50,13 @@ def learn_seconds(settings: Settings, period: float) -> float:
     return settings.learn or (60.0 if period < WAVEFORM_PERIOD else 7 * 86400.0)
 
 
+def lateness_of(settings: Settings, period: float) -> float | None:
+    """None leaves it to the grid."""
+    if settings.lateness is None and any(signal.source for signal in settings.signals.values()):
+        return max(_LATENESS_OF_SOURCES, 2 * period)
+    return settings.lateness
+
+
 def check_signals(signals: Sequence[str], settings: Settings) -> None:
     if len(signals) > MOST_SIGNALS:
         raise CmkitError(f"{len(signals)} signals exceed the limit of {MOST_SIGNALS} an asset")
@@ -47,6 +65,8 @@ def check_signals(signals: Sequence[str], settings: Settings) -> None:
     for name in (*settings.signals, *settings.context, *gate, *speed):
         if name not in signals:
             raise CmkitError(f"no signal is named {name!r}{suggestion(name, signals)}")
+    if not settings.asks_for_features:  # their names are known only later
+        Computed(signals, settings.signals)
 
 
 class AssetSpec:
@@ -64,6 +84,9 @@ class AssetSpec:
         period = settings.period if settings.layout else period or settings.period
         assert period
         self.name, self.signals, self.settings, self.period = name, tuple(signals), settings, period
+        self.lateness = lateness_of(settings, period)
+        self.limit_on_rows = LIMIT_ON_ROWS
+        """How long a breach must last. 1 for rows that stand for many samples, which it has."""
         self.learn_seconds = learn_seconds(settings, period)
         self.running = running = settings.running
         """The run gate: the one that was set, or else one that the model recognised."""
@@ -74,6 +97,7 @@ class AssetSpec:
         self.waveform_of = waveform_of(settings.layout, self.signals)
         """For each column that is a feature, its waveform."""
         self.units |= {n: s.unit for n, s in settings.signals.items() if s.unit}
+        self.computed = Computed(self.signals, settings.signals)
         self.declared = np.isin(signals, [*settings.signals, *gate])
         self.holds = np.array([signal.hold for signal in each])
         self.limits: dict[LimitAspect, Floats] = {
@@ -132,6 +156,7 @@ class AssetSpec:
 
     def breaches(self, values: Floats) -> bool:
         """Whether any of values (n, q) is beyond a plain limit."""
+        values = self.computed.filled(values)
         return bool((np.isnan(self.within_limits(values)) & ~np.isnan(values)).any())
 
     def evidence(

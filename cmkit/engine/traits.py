@@ -103,6 +103,8 @@ class Traits(Record):
     counters: dict[str, Counter] = {}
     angles: dict[str, Angle] = {}
     states: dict[str, State] = {}
+    computed: dict[str, str] = {}
+    """Each `expr`. Beside its inputs, such a signal would explain their faults away."""
     zeros_are_dropout: bool = False
     """A row that is 0 in every signal is a lost link, and not a stop."""
     running: Running | None = None
@@ -121,6 +123,7 @@ class Traits(Record):
     def unjudged(self) -> set[str]:
         """Signals whose values the detector does not judge."""
         return {
+            *self.computed,
             *(name for name, counter in self.counters.items() if not counter.span),
             *(name for name, angle in self.angles.items() if angle.free),
             *(name for name, state in self.states.items() if not state.is_switch),
@@ -133,7 +136,7 @@ class Traits(Record):
         return {*fixed, *(name for name, state in self.states.items() if state.is_switch)}
 
     def with_signals_of(self, other: Self) -> Self:
-        fields = ("readings", "counters", "angles", "states")
+        fields = ("readings", "counters", "angles", "states", "computed")
         return self.model_copy(update={f: getattr(self, f) | getattr(other, f) for f in fields})
 
     def accepting(self, evidence: Evidence) -> Self:

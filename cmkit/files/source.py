@@ -24,7 +24,7 @@ class TableSource(Source):
         known = table.names
         for tag in self.context.tags:
             problem = None if tag in known else f"not in the file{suggestion(tag, known)}"
-            if problem and not self.live and not self.context.probing:
+            if problem and not (self.live or self.context.probing or self.context.until):
                 raise CmkitError(f"{tag!r} is {problem}")
             self.context.report(tag, problem)
         tags = [tag for tag in self.context.tags or table.signals if tag in known]

@@ -3,10 +3,11 @@
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import ConfigDict, Field, FiniteFloat, field_validator, model_validator
 
 from cmkit.contracts.plugin import Options, Seconds
 from cmkit.errors import CmkitError
+from cmkit.settings.expressions import parse
 from cmkit.settings.units import sensor_of
 from cmkit.settings.vibration import Bearings, Hertz, Layout, Speed, Zones
 
@@ -88,6 +89,16 @@ class Learning(Options):
 class Signal(Options):
     tag: str | None = None
     """What the source calls it. Default: the signal's name."""
+    source: str | None = None
+    """Where it comes from. Default: the asset's source."""
+    history_tag: str | None = None
+    """What the asset's `history` calls it. Default: its tag."""
+    scale: FiniteFloat = 1.0
+    """Each value that comes, from the history too, is multiplied by this."""
+    offset: FiniteFloat = 0.0
+    """And this is then added."""
+    expr: str | None = None
+    """In place of a tag: arithmetic on other signals, as in "discharge - suction"."""
     unit: str = ""
     """Shown in messages. Default: the unit that the source reports."""
     kind: SignalKind | None = None
@@ -116,6 +127,29 @@ class Signal(Options):
     def _from_tag(cls, given: object) -> object:
         return {"tag": given} if isinstance(given, str) else given
 
+    @field_validator("expr")
+    @classmethod
+    def _is_arithmetic(cls, expr: str | None) -> str | None:
+        if expr is not None:
+            parse(expr)
+        return expr
+
+    @model_validator(mode="after")
+    def _is_measured_or_computed(self) -> Self:
+        if self.expr and (
+            self.tag or self.source or self.history_tag or self.is_scaled or self.rate or self.range
+        ):
+            raise ValueError(
+                "a signal with `expr` takes no tag, source, scale, offset, range or rate"
+            )
+        if not self.scale:
+            raise ValueError("`scale` cannot be 0")
+        return self
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
+
     @model_validator(mode="after")
     def _limits_are_in_order(self) -> Self:
         keys = [k for k in ("low", "warn_low", "warn_high", "high") if getattr(self, k) is not None]
@@ -141,7 +175,8 @@ class Watching(Options):
     off_delay: Seconds | None = None
     """How long it must be gone to clear it. Default: about a window."""
     lateness: Seconds | None = None
-    """How far out of order samples may arrive. Default: 5 s, or two periods if that is more."""
+    """How far out of order samples may arrive. Default: two periods, and at least 5 s, or 15 s
+    with several sources."""
     speed: Speed | None = None
     """The shaft's speed in rpm, or the name of the signal that has it. Waveforms are diagnosed."""
     bearing: Bearings = ()

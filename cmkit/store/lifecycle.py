@@ -30,6 +30,7 @@ def publish(db: Connection, event: Event) -> None:
             known |= _unseen(db, event.episode, review, stored.muted and not shelved_itself)
     elif event.episode:
         known = _unseen(db, event.episode, Review(), may_be_repeat=True)
+        known["muted"] |= event.muted
     _emit(db, event.model_copy(update=known))
 
 

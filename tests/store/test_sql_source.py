@@ -218,10 +218,11 @@ def test_it_keeps_the_contract_and_lists_its_tags(file, tmp_path):
     check_source(source, at_least=1)
 
 
-def test_the_documented_config(tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_documented_configs(tmp_path, monkeypatch, number):
     monkeypatch.setenv("DB_PASSWORD", "secret")
     page = (Path(__file__).parents[2] / "docs/historians.md").read_text()
-    (tmp_path / "c.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.S)[0])
+    (tmp_path / "c.toml").write_text(re.findall(r"```toml\n(.*?)```", page, re.S)[number])
     load_config(tmp_path / "c.toml").check()
 
 
@@ -244,4 +245,4 @@ def test_a_daemon_resumes_after_a_kill_and_gives_a_later_asset_its_past(file, tm
         box.write(config + asset("a") + asset("b"))
         box.start()
         wait_for(lambda: 8940 in stored("a") and 8940 in stored("b"))
-    assert sorted(set(stored("a"))) == stored("b") == list(range(0, 9000, 60))
+    assert stored("a") == stored("b") == list(range(0, 9000, 60))

@@ -6,6 +6,7 @@ Only the clocks and the source's thread are stand-ins. The store, training and s
 import sys
 import time
 from contextlib import ExitStack
+from itertools import compress
 from types import SimpleNamespace
 
 import numpy as np
@@ -157,7 +158,11 @@ class _Reader:
         self.source, self._site, self.up_since = source, site, 1000.0 + site.second
 
     def take(self):
-        blocks, self._site.blocks = self._site.blocks, []
+        wanted, site = self.source.context.tags, self._site
+        several = len(site.daemon._groups) > 1
+        own = [not several or block.tags[0] in wanted for block in site.blocks]
+        blocks = list(compress(site.blocks, own))
+        site.blocks = [block for block, taken in zip(site.blocks, own, strict=True) if not taken]
         return blocks, []
 
     def stop(self):

@@ -17,7 +17,7 @@ from cmkit.engine.streaks import Counts, Flags, Latch, running_max, streak
 from cmkit.engine.vibration import level
 from cmkit.settings.units import sensor_of
 
-LIMIT_ON_ROWS, LIMIT_OFF_ROWS, LIMIT_DEADBAND = 3, 10, 0.02
+LIMIT_OFF_ROWS, LIMIT_DEADBAND = 10, 0.02
 
 
 class Scoring(NamedTuple):
@@ -154,7 +154,7 @@ class LimitLatches(Checkpointable):
             return None
         # A run-down explains no value that is too high.
         waiting = None if stopping is None else stopping[:, None] & (self._signs < 0)
-        on, off = 1 + (LIMIT_ON_ROWS - 1) * rows, LIMIT_OFF_ROWS * rows
+        on, off = 1 + (self.spec.limit_on_rows - 1) * rows, LIMIT_OFF_ROWS * rows
         delays = _delays(self.spec, 1, on, off, waiting)
         active = self.latch.step(bad, excess <= -self._deadband, *delays)
         worst = running_max(np.where(bad, excess, 0.0), ~(bad | active), self.worst)
@@ -172,7 +172,7 @@ class LimitLatches(Checkpointable):
         return evidence.model_copy(update={"unit": "dB"}) if aspect == "diagnosed" else evidence
 
     def rows_to_raise(self) -> int:
-        on = _steps(self.spec, self.spec.settings.on_delay, 1, LIMIT_ON_ROWS)
+        on = _steps(self.spec, self.spec.settings.on_delay, 1, self.spec.limit_on_rows)
         return self.latch.rows_to_raise(on)
 
     def pause(self) -> None:

@@ -26,6 +26,8 @@ class Derivation(Checkpointable):
         unjudged = traits.unjudged
         for j, name in enumerate(signals):
             state = traits.states.get(name)
+            if name in traits.computed and name in context:
+                continue
             if name in unjudged and name in context and state and not state.free:
                 self._numbered[j] = np.array(state.values)
             elif name in unjudged:

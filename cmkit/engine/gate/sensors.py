@@ -83,6 +83,8 @@ class Sensors(Checkpointable):
         self.previous = values[-1].copy()
         for column, rests in self.rests:
             same[:, column] &= (values[:, [column]] != rests).all(axis=1)
+        if computed := self.spec.computed.columns:
+            same[:, computed] = False  # if it stands still, its inputs do
         lasting = len(same) > 1 and same.any()
         repeats = streak(same, self.repeats) if lasting else (self.repeats + 1) * same
         self.repeats = repeats[-1].copy()
@@ -145,6 +147,7 @@ class Sensors(Checkpointable):
 
     def _track(self, segment: Segment, bad: Flags, good: Flags, after: Counts) -> None:
         describe = partial(self._evidence, segment)
+        bad = bad & ~self.spec.computed.lacks_input(np.isnan(segment.rows.values))
         self.faults.step(segment.rows.times, bad, good, after, self.first_due, describe)
 
     def _evidence(self, segment: Segment, row: int, column: int) -> Evidence:

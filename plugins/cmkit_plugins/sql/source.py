@@ -21,7 +21,6 @@ from cmkit_plugins.sql.samples import samples
 from cmkit_plugins.sql.time_column import NO_TIME
 
 _PAST = 90 * 86400.0
-_PAST_PER_LEARNING = 4  # a machine may run for only a part of the time
 _PAST_WHEN_PROBING = 86400.0
 _REST_PER_QUERY = 5  # a slow query is not repeated at once: the database has other work
 _MOST_BROWSED_PAGES, _MOST_SUGGESTED = 20, 10_000
@@ -38,7 +37,7 @@ class SqlSourceConfig(DatabaseOptions):
     late: Seconds = 300
     """How far behind the newest row another may be when it is written."""
     past: Annotated[Seconds, Field(gt=0)] | None = None
-    """How far back a new asset starts. Default: 90 days, or four times `learn` if that is more."""
+    """How far back a new asset starts. Default: 90 days, or what learning needs."""
     timezone: ZoneInfo | None = None
     """The zone of times that name none. Otherwise UTC."""
     good_quality: tuple[str | int, ...] = ()
@@ -138,8 +137,8 @@ class SqlSource(Source):
 
     def _plan(self) -> list[_Scan]:
         context = self.context
-        past = self.config.past or max(_PAST, _PAST_PER_LEARNING * context.history)
-        past = min(past, _PAST_WHEN_PROBING) if context.probing and not context.history else past
+        past = self.config.past or max(_PAST, context.history)
+        past = min(past, _PAST_WHEN_PROBING) if context.probing else past
         new = max(time.time_ns() - round(past * SECOND), 0) if self.config.follow else 0
         if not context.tags:
             return [_Scan({}, to_ns(context.since) if context.since else new)]

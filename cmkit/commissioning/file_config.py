@@ -1,15 +1,19 @@
 """A first config for a data file."""
 
-import json
 import re
 from pathlib import Path
 
+from cmkit.commissioning.fleet_config import FleetConfig, key, toml
+from cmkit.commissioning.grouping import Fleet, group
+from cmkit.commissioning.proposals import is_ambient
+from cmkit.contracts.source import Tag
 from cmkit.engine.proposal import Proposal
 from cmkit.errors import TooLittleDataError
 from cmkit.files.inspection import Inspection
 from cmkit.files.options import ReadOptions
 from cmkit.times import parse_duration, spell_duration
 
+_LEAST_SIGNALS = 3
 _TEMPLATE = """\
 # Start it with `cmkit run`, and list what it found with `cmkit faults`.
 
@@ -39,7 +43,9 @@ type = "log"
 """
 
 
-def starter_config(path: Path, options: ReadOptions, found: Inspection, proposal: Proposal) -> str:
+def file_config(
+    path: Path, options: ReadOptions, found: Inspection, proposal: Proposal, one_asset: bool
+) -> str:
     """`path` is the data file as seen from the config's folder."""
     usable = [one for one in found.signals if not one.problem]
     if not usable:
@@ -55,35 +61,42 @@ def starter_config(path: Path, options: ReadOptions, found: Inspection, proposal
     ]
     names = [one.name for one in usable]
     gate = proposal.running if proposal.running and proposal.running.signal in names else None
-    running = f'# running = {{ signal = {_toml(names[0])}, above = 0.0, settle = "5min" }}'
+    running = f'# running = {{ signal = {toml(names[0])}, above = 0.0, settle = "5min" }}'
     learn = fastest.moments * period / 3
     if gate:
-        running = f"running = {{ signal = {_toml(gate.signal)}, above = {gate.above!r} }}"
+        running = f"running = {{ signal = {toml(gate.signal)}, above = {gate.above!r} }}"
         running = running if proposal.recognised else f"# {running}"
         learn *= proposal.running_share if proposal.recognised else 1
     given = options.model_dump(mode="json", exclude_defaults=True)
     spelled = spell_duration(period)
+    step = spelled if abs(parse_duration(spelled) / period - 1) < 1e-9 else period
+    file = path.as_posix().replace("${", "$${")
+    fleet = group([Tag(one.name, value=one.high) for one in usable])
+    if not one_asset and _is_plainly_several(fleet):
+        source = {"history": {"type": "csv", "path": file, **given}}
+        settings = {"period": step, "learn": spell_duration(learn)}
+        return FleetConfig(source, settings=settings).write(fleet)
     return _TEMPLATE.format(
-        path=_toml(path.as_posix().replace("${", "$${")),
-        reading="".join(f"{name} = {_toml(value)}\n" for name, value in given.items()),
+        path=toml(file),
+        reading="".join(f"{name} = {toml(value)}\n" for name, value in given.items()),
         asset=re.sub(r"[^a-z0-9_]+", "-", path.name.split(".")[0].lower()).strip("-") or "machine",
-        period=_toml(spelled if abs(parse_duration(spelled) / period - 1) < 1e-9 else period),
-        learn=_toml(spell_duration(learn)),
+        period=toml(step),
+        learn=toml(spell_duration(learn)),
         running=running,
-        context=_toml([name for name in proposal.context if name in names]),
+        context=toml([name for name in proposal.context if name in names]),
         signals="\n".join(signals),
     )
 
 
 def _signal(name: str, proposal: Proposal) -> str:
     kind = proposal.kinds.get(name, "level")
-    value = _toml(name) if kind == "level" else f'{{ tag = {_toml(name)}, kind = "{kind}" }}'
-    return f"{_key(name)} = {value}"
+    value = toml(name) if kind == "level" else f'{{ tag = {toml(name)}, kind = "{kind}" }}'
+    return f"{key(name)} = {value}"
 
 
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name)
+def _is_plainly_several(fleet: Fleet) -> bool:
+    """A file is mostly of one machine, whose parts may be numbered too, such as its bearings."""
+    machines = fleet.machines
+    numbered = all(re.search(r"\d", name) for name in machines)
+    whole = all(len(signals) >= _LEAST_SIGNALS for signals in machines.values())
+    return bool(machines) and numbered and whole and all(is_ambient(t.tag) for t in fleet.others)
