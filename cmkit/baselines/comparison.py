@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from cmkit.baselines import stored
 from cmkit.contracts.episode import Episode, Review
+from cmkit.engine.detect.adaptive import abnormal_rows
 from cmkit.engine.learn.model import Model
-from cmkit.engine.modes.teaching import abnormal
+from cmkit.engine.learn.roles import complete_runs
 from cmkit.settings.asset import Settings
 from cmkit.store import Store
 
@@ -60,9 +59,10 @@ def strangeness(judge: Model, other: Model) -> float | None:
     if not judge.fitted or not set(wanted) <= set(theirs):
         return None
     columns = [theirs.index(name) for name in wanted]
-    runs = [run[:, columns] for run in other.load_sample() if len(run) >= judge.shape.window]
-    flags = [abnormal(judge, judge.standardise(run)) for run in runs]
-    return float(np.concatenate(flags).mean()) if flags else None
+    runs = complete_runs(other.load_sample().with_columns(columns).runs)
+    found = [abnormal_rows(judge, judge.standardise(run)) for run in runs]
+    judged = sum(count for _, count in found)
+    return sum(len(rows) for rows, _ in found) / judged if judged else None
 
 
 def stored_faults(store: Store, asset: str) -> Iterator[tuple[int, Episode, Review]]:

@@ -4,14 +4,11 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from cmkit.baselines import comparison, stored, versions
 from cmkit.baselines.library import carry_over
 from cmkit.config import Config
-from cmkit.contracts.source import Floats
 from cmkit.engine.learn.model import Model
-from cmkit.engine.learn.training import TrainingSet, train
+from cmkit.engine.learn.training import TrainingSet, relearning, train
 from cmkit.engine.recognition import derived
 from cmkit.errors import CmkitError
 from cmkit.models.renaming import RENAMED, renamed
@@ -128,28 +125,6 @@ def _including(config: Config, store: Store, episode_id: int, old: Model) -> tup
 def _widened(model: Model, extra: TrainingSet) -> TrainingSet:
     """What `model` learned from, and `extra`."""
     extra = derived(extra, model.about.traits)
-    columns, signals = model.about.columns, extra.signals
-    sources = {name: name for name in columns.modelled} | columns.duplicate
-
-    def full(run: Floats) -> Floats:
-        rows = np.full((len(run), len(signals)), np.nan)
-        for name, source in sources.items():
-            rows[:, signals.index(name)] = run[:, columns.modelled.index(source)]
-        for name, (low, _) in columns.constant.items():
-            rows[:, signals.index(name)] = low
-        return rows
-
+    accepted = [origin._replace(accepted=True) for origin in extra.origins]
     # The limit comes from held-out time, so each fit must have seen one copy of the new rows.
-    runs = [*extra.runs, *map(full, model.load_sample()), *extra.runs]
-    rows = np.concatenate(runs)
-    least, most = np.fmin.reduce(rows), np.fmax.reduce(rows)
-    for name, (_, high) in columns.constant.items():
-        most[signals.index(name)] = max(high, most[signals.index(name)])
-    return replace(
-        extra,
-        runs=runs,
-        learning=model.about.learning,
-        extremes=(least, most),
-        traits=model.about.traits,
-        rows=model.about.learned_rows + (extra.rows or 0),
-    )
+    return relearning(model, replace(extra, origins=accepted), copies=2)

@@ -9,13 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cmkit.batch.replay import Learn, Progress, Replay, no_progress, teach_from, train_on
+from cmkit.batch.replay import (
+    Learn,
+    Progress,
+    Replay,
+    no_progress,
+    supply_model,
+    teach_from,
+    train_on,
+)
 from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.contracts.spectra import Spectra
 from cmkit.contracts.states import state_code
 from cmkit.engine.derive.computed import scaled
-from cmkit.engine.learn import training
+from cmkit.engine.learn.detectors import with_plugins
 from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.runner import Runner
@@ -121,7 +129,7 @@ def train(
     `faults` are recordings of named faults, which an autoencoder learns to keep apart.
     """
     checked = validate(Settings, settings)
-    training.with_plugins(checked.learning)
+    with_plugins(checked.learning)
 
     def tables(data: "Data | Sequence[Data]") -> Iterable[tuple[str, Table]]:
         several = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
@@ -186,7 +194,7 @@ class Stream:
         self._described, self._columns = resolved.signals, (*dict.fromkeys([*inputs, *computed]),)
         self._stage = WaveformStage(resolved, self._columns) if resolved.layout else None
         slow = self._stage.signals if self._stage else self._columns
-        self._runner = Runner(AssetSpec(name, slow, resolved), model)
+        self._runner = Runner(AssetSpec(name, slow, resolved), model, grows=True)
 
     @property
     def state(self) -> AssetState:
@@ -213,11 +221,16 @@ class Stream:
         if self._stage:
             times, values, reports, _ = self._stage.push(times, values)
             self._runner.alarm.diagnosed.add(reports)
-        return self._runner.push(times, values)
+        return self._grown(self._runner.push(times, values))
 
     def flush(self) -> Update:
         """Stop waiting for late samples."""
-        return self._runner.flush()
+        return self._grown(self._runner.flush())
+
+    def _grown(self, update: Update) -> Update:
+        while self._runner.wants_model:
+            update.extend(supply_model(self._runner))
+        return update
 
 
 def model_of(model: Trained) -> Model:

@@ -70,7 +70,9 @@ class Replay:
                     f"it has a sample every {spell_duration(period)}, but the model learned one "
                     f"every {spell_duration(model.about.period)}"
                 )
-        return cls(name, table, Runner(AssetSpec(name, signals, settings, table.units), model))
+        return cls(
+            name, table, Runner(AssetSpec(name, signals, settings, table.units), model, grows=True)
+        )
 
     @classmethod
     def scanning(cls, name: str, table: Table, learn: Learn, settings: Settings) -> Replay:
@@ -84,7 +86,7 @@ class Replay:
         period = _period_to_learn(table, settings.period, rows, seconds)
         settings = settings.model_copy(update={"learn": seconds})
         spec = AssetSpec(name, _all(table), settings, table.units, period)
-        replay = cls(name, table, Runner(spec, asks=rows is None))
+        replay = cls(name, table, Runner(spec, asks=rows is None, grows=True))
         replay.learn_rows = rows
         return replay
 
@@ -125,7 +127,7 @@ class Replay:
             raise TooLittleDataError(f"it has only {had} of running time, and all went to learning")
         if not self.judged:
             raise TooLittleDataError(
-                f"nothing could be judged: that takes {runner.model.shape.window} rows in a row "
+                f"nothing could be judged: that takes {runner.model.cadence.window} rows in a row "
                 "with values, without a gap, while the machine runs"
             )
 
@@ -148,8 +150,22 @@ class Replay:
             yield self._train()
 
     def _train(self) -> Update:
-        self.runner.use(training.train(self.runner.training_set(), self.on_training))
-        return self.runner.resume()
+        return supply_model(self.runner, no_progress if self.runner.model else self.on_training)
+
+
+def supply_model(runner: Runner, progress: Progress = no_progress) -> Update:
+    """Train the model that a runner wants. A baseline that cannot grow stays as it is."""
+    earlier = runner.model
+    try:
+        model = training.train(runner.training_set(), progress)
+        if earlier and not model.modes.cases:
+            model = teaching.with_cases(model, earlier.modes.cases, earlier)
+        runner.use(model)
+    except CmkitError:
+        if not earlier:
+            raise
+        runner.postpone()
+    return runner.resume()
 
 
 def train_on(

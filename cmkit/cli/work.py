@@ -12,7 +12,7 @@ from cmkit.batch import api
 from cmkit.batch.replay import Progress, Replay, no_progress, train_on
 from cmkit.cli.common import progress_bar
 from cmkit.contracts.source import Block
-from cmkit.engine.learn.training import with_plugins
+from cmkit.engine.learn.detectors import with_plugins
 from cmkit.engine.spec import MOST_SIGNALS
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table

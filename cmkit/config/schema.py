@@ -218,7 +218,7 @@ class Config(Options):
 
     def check(self) -> None:
         """Validate all that loading left alone: plugins, their options, secrets and model files."""
-        from cmkit.engine.learn.training import with_plugins
+        from cmkit.engine.learn.detectors import with_plugins
         from cmkit.engine.spec import AssetSpec, check_signals, resolve
         from cmkit.engine.vibration.signals import input_signals
         from cmkit.engine.vibration.stage import WaveformStage

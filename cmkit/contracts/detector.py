@@ -77,6 +77,8 @@ class Healthy:
     """True when the detector will go on learning, through `score_and_learn`."""
     progress: Callable[[float], None] = lambda done: None
     """Call with the share of the fit that is done, from 0 to 1."""
+    resolution: Floats | float = 0.0
+    """For each column: a wiggle smaller than this is rounding, or too small to matter."""
 
     @property
     def rows(self) -> int:
@@ -112,6 +114,11 @@ class Detector(Learned, ABC):
 
     hysteresis: ClassVar[float] = 0.9
     """An alarm clears once the score stays below this share of the limit."""
+
+    residuals: ClassVar[bool] = False
+    """True to get what each signal's expected value leaves, in deviations of that residual. The
+    host then judges slow drift and levels itself, also in runs too short for a window. Waveforms
+    and `adapt` have no expected values."""
 
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:
         """Choose what the user left open. The host applies the user's stride afterwards."""

@@ -125,7 +125,9 @@ class Asset:
         settings = resolve(self.config, self.model.given)
         self.runner = None
         if self.signals and (period := settings.period or period):
-            self.runner = Runner(AssetSpec(self.name, self.signals, settings, period=period))
+            self.runner = Runner(
+                AssetSpec(self.name, self.signals, settings, period=period), grows=True
+            )
             self.learn_units()
             self._follow_handover()
             self.model.attach(self.runner)
@@ -299,6 +301,8 @@ class Asset:
             note = self.model.problem or "training"
         elif runner.states.warming_up and runner.detecting:
             note = "data arrives, and is judged once a window is full"
+        elif unfamiliar := runner.unfamiliar:
+            note = "; ".join(filter(None, [unfamiliar, note]))
         return AssetStatus(
             state=runner.state,
             last_data=self.newest,

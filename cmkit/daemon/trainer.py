@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from cmkit.baselines import adopt_library
+from cmkit.baselines import adopt_library, versions
 from cmkit.config import Config
 from cmkit.engine.learn.training import TrainingSet, train
 from cmkit.errors import CmkitError
@@ -59,11 +59,18 @@ class Trainer:
         register(self._store, asset, file if taught is given else taught, origin="given")
 
     def _train(self, asset: str, training_set: TrainingSet, job: Training, retry: bool) -> str:
-        model = train(training_set)
+        model, parent = train(training_set), training_set.parent
+        origin = f"{parent.id} and growth" if parent else "learned"
+        if (
+            parent
+            and (active := versions.latest(self._store, asset, "active"))
+            and active.id != parent.id
+        ):
+            raise CmkitError("its baseline was replaced while it grew")
         while True:
             try:
                 taught = adopt_library(self.config, self._store, asset, model)
-                return register(self._store, asset, taught, origin="learned")
+                return register(self._store, asset, taught, origin=origin)
             except (CmkitError, OSError) as error:
                 if not retry:
                     raise

@@ -20,6 +20,7 @@ from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags, stretches
 from cmkit.engine.traits import Traits
 from cmkit.settings.asset import Running
+from cmkit.times import SECOND
 
 _MOST_VALUES = 2**18
 """Larger blocks are worked through in parts, to bound memory."""
@@ -39,8 +40,8 @@ class Segment(NamedTuple):
     """(n,): running rows that head for a stop. None without a gate."""
     ended: int
     """The length of the run that ended just before these rows, or 0."""
-    run_down: int
-    """How many of that run's last rows were its run-down."""
+    idle: float
+    """For how many rows the machine stood still, or sent nothing, before a run that begins here."""
     derived: Floats
     """(n, q): running rows as the model sees them, with counters as rates, and so on."""
     after_break: bool
@@ -54,7 +55,7 @@ class Preprocessor(Checkpointable):
 
     checkpointed = (
         *("aligner", "sporadic", "codes", "gate", "stuck_gate", "transitions", "run_down"),
-        *("derivation", "run_rows", "interrupted"),
+        *("derivation", "run_rows", "interrupted", "ran_until"),
     )
 
     def __init__(self, spec: AssetSpec) -> None:
@@ -68,6 +69,8 @@ class Preprocessor(Checkpointable):
         self._follow_traits(Traits())
         self.run_rows = 0
         self.interrupted = False
+        self.ran_until = 0
+        """The time of the latest running row."""
 
     def follow(self, model: Model) -> None:
         self.sporadic.follow(model.about.columns.sporadic)
@@ -134,7 +137,7 @@ class Preprocessor(Checkpointable):
         """Take the next samples as another recording, whatever their times."""
         self.aligner = Timeline(self.spec.period, self.spec.lateness, self.spec.holds)
         self.sporadic.forget_values()
-        self.gate = Gate(self.spec)
+        self.gate, self.ran_until = Gate(self.spec), 0
         self.interrupt()
 
     def _segment(self, rows: Rows, raw: Floats, running: bool) -> Segment:
@@ -145,7 +148,12 @@ class Preprocessor(Checkpointable):
             self.run_rows = before + len(raw)
             derived = self.derivation.step(rows.values, starts_run=not before)
             stopping = self.run_down.step(rows.values)
-            return Segment(rows, raw, True, before, stopping, ended, 0, derived, broken)
-        self.run_rows, run_down = 0, self.run_down.end()
-        run_down = 0 if broken else min(run_down, ended // 4)
-        return Segment(rows, raw, False, 0, None, ended, run_down, rows.values, broken)
+            idle = 0.0
+            if not before and self.ran_until:
+                idle = max(
+                    0.0, (int(rows.times[0]) - self.ran_until) / SECOND / self.spec.period - 1
+                )
+            self.ran_until = int(rows.times[-1])
+            return Segment(rows, raw, True, before, stopping, ended, idle, derived, broken)
+        self.run_rows = 0
+        return Segment(rows, raw, False, 0, None, ended, 0.0, rows.values, broken)

@@ -72,7 +72,10 @@ def recognise(raw: TrainingSet) -> tuple[TrainingSet, Traits]:
         for name in traits.counters:
             column = [part[:, raw.signals.index(name)] for part in parts]
             traits.counters[name] = learn_counter(column, declared=True) or traits.counters[name]
-    faults = {name: derived(replace(raw, runs=r), traits).runs for name, r in raw.faults.items()}
+    faults = {
+        name: derived(replace(raw, runs=r, origins=()), traits).runs
+        for name, r in raw.faults.items()
+    }
     prepared = replace(derived(cleaned, traits, healthy=True), faults=faults)
     if raw.extremes:
         # Those of all of learning hold only for signals that are judged as they were read.
@@ -91,10 +94,14 @@ def derived(raw: TrainingSet, traits: Traits, *, healthy: bool = False) -> Train
     """-> the running rows, as a model with these traits sees them. Of `healthy` rows, those of a
     start-up or a run-down are left out too."""
     stage = Derivation(raw.signals, traits, raw.learning.context)
-    runs = []
+    runs, origins, previous = [], [], (-1, 0)
     for index, start, stop in _running_parts(raw, traits, healthy):
         runs.append(stage.step(raw.runs[index][start:stop], starts_run=True))
-    return replace(raw, runs=runs)
+        if raw.origins:
+            idle = start - previous[1] if previous[0] == index else start + raw.origins[index].idle
+            origins.append(raw.origins[index].later(start, idle, raw.period))
+        previous = index, stop
+    return replace(raw, runs=runs, origins=origins)
 
 
 def _running_parts(

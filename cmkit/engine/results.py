@@ -80,3 +80,10 @@ class Update:
     @property
     def verdicts(self) -> Verdicts:
         return Verdicts.join(self.parts)
+
+    def extend(self, later: "Update") -> None:
+        for name in self.__slots__:
+            if isinstance(more := getattr(later, name), list):
+                getattr(self, name).extend(more)
+            elif more is not None:
+                setattr(self, name, more)

@@ -12,6 +12,8 @@ from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.engine.detect.stage import Detection
 from cmkit.engine.gate.pace import PaceCheck
 from cmkit.engine.gate.sensors import Sensors
+from cmkit.engine.learn.conditions import Conditions
+from cmkit.engine.learn.growth import Growth, can_grow
 from cmkit.engine.learn.learner import Learner
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet
@@ -34,9 +36,13 @@ class Runner(Checkpointable):
         *("pace", "rules", "asking"),
     )
 
-    def __init__(self, spec: AssetSpec, model: Model | None = None, *, asks: bool = True) -> None:
-        """Without `asks` it never wants a model, and the caller decides when to supply one."""
-        self.spec = spec
+    def __init__(
+        self, spec: AssetSpec, model: Model | None = None, *, asks: bool = True, grows: bool = False
+    ) -> None:
+        """Without `asks` the caller decides when to supply the first model. With `grows` it goes
+        on wanting one, each time that its baseline can grow."""
+        self.spec, self._grows = spec, grows and spec.settings.grow
+        self.growth: Growth | None = None
         self.episodes = Episodes(spec.name)
         self.preprocessor = Preprocessor(spec)
         self.sensors = Sensors(spec, self.episodes)
@@ -93,11 +99,13 @@ class Runner(Checkpointable):
             self.states.stopped(segment, self.spec.gate_column)
             return
         checked = self.sensors.check(segment)
-        scored = self.detection.step(checked) if self.detecting else None
+        scored = self.detection.step(checked, segment.idle) if self.detecting else None
         alarmed = self.alarm.step(segment.rows, segment.stopping, self.detection.scorer, scored)
         if broken_rule is not None:
             alarmed = Alarmed.also(broken_rule, alarmed, scored)
         self.states.running(segment, self.model, scored, alarmed)
+        if self.growth and self.detecting:
+            self.growth.step(segment, checked.unusable, scored)
         if self.model and scored:
             update.parts.append(Verdicts.of(segment.rows, scored, alarmed, self.model.limit))
 
@@ -107,7 +115,7 @@ class Runner(Checkpointable):
 
     @property
     def _room(self) -> int | None:
-        return 0 if self.asking else self.learner.rows_left
+        return 0 if self.asking else (self.growth or self.learner).rows_left
 
     def ask_now(self) -> None:
         """Want a model from what has been learned so far."""
@@ -119,6 +127,8 @@ class Runner(Checkpointable):
         return self.resume()
 
     def training_set(self) -> TrainingSet:
+        if self.growth:
+            return self.growth.training_set()
         return self.learner.training_set(self.preprocessor)
 
     def use(self, model: Model) -> None:
@@ -127,11 +137,17 @@ class Runner(Checkpointable):
         self.sensors.follow(model)
         self.rules.follow(model)
         self.learner.follow(model)
+        earlier = self.growth
+        self.growth = Growth(self.spec, model) if self._grows and can_grow(model) else None
+        if self.growth and earlier:
+            self.growth.restore(earlier.snapshot())
         self.asking, self._waits = False, True
 
     def postpone(self) -> None:
         """No model could be made. Go on, and ask again later."""
-        if not self.learner.rows_left:
+        if self.growth:
+            self.growth.restart()
+        elif not self.learner.rows_left:
             self.learner.postpone()
         self.asking, self._waits = False, True
 
@@ -142,15 +158,28 @@ class Runner(Checkpointable):
         self.preprocessor.interrupt()
         return count
 
+    def snapshot(self) -> Snapshot:
+        return super().snapshot() | {"growth": self.growth and self.growth.snapshot()}
+
     def restore(self, saved: Snapshot) -> None:
         """Call `use` first, if there was a model."""
         super().restore(saved)
+        if self.growth and saved.get("growth"):
+            self.growth.restore(saved["growth"])
         self.sensors.adopt_episodes()
         self.alarm.adopt_episodes()
 
     @property
     def state(self) -> AssetState:
         return self.states.state
+
+    @property
+    def unfamiliar(self) -> str:
+        """The conditions in the latest row that the baseline has not seen, in words."""
+        latest = self.detection.recent.values[-1:]
+        if not (self.model and self.model.tolerances and len(latest)) or self.state != "normal":
+            return ""
+        return Conditions(self.model, self.spec).describe(latest[0])
 
     @property
     def decisive_time(self) -> int:

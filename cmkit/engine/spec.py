@@ -6,15 +6,17 @@ from typing import get_args
 import numpy as np
 
 from cmkit.contracts.episode import Aspect, Evidence, LimitAspect
-from cmkit.contracts.source import Floats
+from cmkit.contracts.source import Floats, Times
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.derive.computed import Computed
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
+from cmkit.engine.streaks import Flags
 from cmkit.engine.traits import Traits
 from cmkit.engine.vibration.signals import feature_units, following, in_features, waveform_of
 from cmkit.errors import CmkitError, suggestion
 from cmkit.settings.asset import Settings, Signal
+from cmkit.times import to_ns
 
 MOST_SIGNALS = 1000
 LIMIT_ON_ROWS = 3
@@ -111,6 +113,10 @@ class AssetSpec:
         self.most = _bounds((signal.range and signal.range[1] for signal in each), np.inf)
         self.has_limits = bool(np.isfinite([self.low, self.high]).any())
         self.has_directions = any(signal.direction for signal in each)
+        self.least_change = np.array([signal.least_change for signal in each])
+        self._excluded = np.reshape(
+            [[to_ns(t) for t in span] for span in settings.exclude], (-1, 2)
+        )
         self.has_ranges = any(signal.range for signal in each)
 
     @property
@@ -147,6 +153,11 @@ class AssetSpec:
             return rows
         inside = (rows.values >= self.least) & (rows.values <= self.most)
         return rows if inside.all() else rows._replace(values=np.where(inside, rows.values, np.nan))
+
+    def excluded(self, times: Times) -> Flags:
+        """(n,): the rows that the user has kept from learning."""
+        first, last = self._excluded.T[..., None]
+        return np.asarray(np.any((times >= first) & (times <= last), axis=0))
 
     def within_limits(self, values: Floats) -> Floats:
         """values (n, q) -> the same, with NaN for those that a plain limit calls a fault."""

@@ -48,7 +48,7 @@ class StateTracker(Checkpointable):
     ) -> None:
         values = segment.rows.values
         if segment.rows.after_gap:
-            short = model and 0 < segment.ended < model.shape.window
+            short = model and 0 < segment.ended < model.cadence.window
             self.short_runs = self.short_runs + 1 if short else 0
         self._begin(segment)
         self.warming_up = bool(model) and not scored and not self.scoring

@@ -121,7 +121,7 @@ def _lengths(added: AddedFaults, model: Model, running: int) -> tuple[int, int]:
 
 
 def _span(model: Model, verdicts: int) -> int:
-    rows = model.shape.window + (verdicts - 1) * model.shape.stride
+    rows = model.shape.window + (verdicts - 1) * model.cadence.stride
     return round(rows * model.about.period * SECOND)
 
 

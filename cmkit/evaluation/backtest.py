@@ -13,8 +13,8 @@ from cmkit.batch.jobs import run_jobs
 from cmkit.batch.replay import Learn, Progress, Replay, no_progress
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Times
+from cmkit.engine.learn.detectors import with_plugins
 from cmkit.engine.learn.model import Model
-from cmkit.engine.learn.training import with_plugins
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.evaluation import baselines
 from cmkit.evaluation.added_faults import AddedFaults, Smallest, smallest_caught

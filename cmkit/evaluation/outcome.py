@@ -66,7 +66,7 @@ def play(replay: Replay) -> Outcome:
         for update in replay:
             if model := replay.runner.model:
                 period = round(replay.runner.spec.period * SECOND)
-                judged.extend(_covered(update.verdicts.times, period, model.shape.stride))
+                judged.extend(_covered(update.verdicts.times, period, model.cadence.stride))
             yield update
 
     return outcome_of(updates())._replace(judged=judged)

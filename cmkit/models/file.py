@@ -8,17 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 import numpy as np
 
 from cmkit.contracts.detector import State
-from cmkit.contracts.source import Floats
-from cmkit.engine.learn.model import Description, Model
-from cmkit.engine.learn.training import unfitted
+from cmkit.engine.detect.levels import Tolerances
+from cmkit.engine.expect.expectation import Expectation
+from cmkit.engine.expect.sample import Sample
+from cmkit.engine.learn.detectors import unfitted
+from cmkit.engine.learn.model import Description, Fitted, Model
 from cmkit.engine.modes.library import ModeLibrary
 from cmkit.errors import CmkitError
+from cmkit.models import format_1
 
-FORMAT = 1
+FORMAT = 2
 MOST_BYTES = 2**30
 """Unpacked. A larger file is refused before anything is read."""
 _HEADER = "model.json"
@@ -44,42 +48,51 @@ def save_model(model: Model | bytes, path: str | Path) -> None:
 def load_model(path: str | Path, *, lean: bool = False) -> Model:
     """With `lean`, the healthy sample stays in the file until needed, so the file must stay too."""
     with _opened(Path(path)) as archive:
-        about, is_fitted = _header(archive)
+        header, about = _header(archive)
         centre, spread, window_spread = _arrays(archive, "signals")["scale"]
-        fitted = None
-        if is_fitted:
-            fitted = unfitted(about.learning, about.shape)
-            fitted.detector.restore(_arrays(archive, "detector"))
-            if fitted.scorer:
-                fitted.scorer.restore(_arrays(archive, "scorer"))
-        modes = ModeLibrary.restore(_arrays(archive, "modes"))
         sample = None if lean else _sample(archive)
 
-        def load_sample() -> list[Floats]:
+        def load_sample() -> Sample:
             if sample is not None:
                 return sample
             with _opened(Path(path)) as again:
                 return _sample(again)
 
-        return Model(about, centre, spread, window_spread, fitted, modes, load_sample)
+        expectation, tolerances = _arrays(archive, "expectation"), _arrays(archive, "tolerances")
+        model = Model(
+            id=header.get("id") or format_1.id_of(header, centre),
+            about=about,
+            centre=centre,
+            spread=spread,
+            window_spread=window_spread,
+            expectation=Expectation(**expectation) if expectation else None,
+            tolerances=Tolerances(**tolerances) if tolerances else None,
+            fitted=_fitted(archive, about) if header["fitted"] else None,
+            modes=ModeLibrary.restore(_arrays(archive, "modes")),
+            load_sample=load_sample,
+        )
+        return format_1.converted(model) if header["format"] == 1 else model
 
 
 def read_description(path: Path) -> Description:
     with _opened(path) as archive:
-        return _header(archive)[0]
+        return _header(archive)[1]
 
 
 def pack_model(model: Model) -> bytes:
-    fitted, sample = model.fitted, model.load_sample()
+    fitted = model.fitted
     folders: dict[str, State] = {
         "signals": {"scale": np.stack([model.centre, model.spread, model.window_spread])},
+        "expectation": model.expectation._asdict() if model.expectation else {},
+        "tolerances": model.tolerances._asdict() if model.tolerances else {},
         "detector": fitted.detector.state() if fitted else {},
         "scorer": fitted.scorer.state() if fitted and fitted.scorer else {},
         "modes": model.modes.state(),
-        "sample": {"rows": np.concatenate(sample), "lengths": np.array([len(r) for r in sample])},
+        "sample": model.load_sample().state(),
     }
     header = {
         "format": FORMAT,
+        "id": model.id,
         "fitted": bool(fitted),
         "model": model.about.model_dump(mode="json"),
     }
@@ -112,13 +125,21 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from error
 
 
-def _header(archive: zipfile.ZipFile) -> tuple[Description, bool]:
+def _header(archive: zipfile.ZipFile) -> tuple[dict[str, Any], Description]:
     header = json.loads(archive.read(_HEADER))
     if header["format"] > FORMAT:
         raise CmkitError(
             f"it has format {header['format']}, from a newer cmkit; this one reads up to {FORMAT}"
         )
-    return Description.model_validate(header["model"]), header["fitted"]
+    return header, Description.model_validate(header["model"])
+
+
+def _fitted(archive: zipfile.ZipFile, about: Description) -> Fitted:
+    fitted = unfitted(about.learning, about.shape)
+    fitted.detector.restore(_arrays(archive, "detector"))
+    if fitted.scorer:
+        fitted.scorer.restore(_arrays(archive, "scorer"))
+    return fitted
 
 
 def _arrays(archive: zipfile.ZipFile, folder: str) -> State:
@@ -131,6 +152,5 @@ def _arrays(archive: zipfile.ZipFile, folder: str) -> State:
     }
 
 
-def _sample(archive: zipfile.ZipFile) -> list[Floats]:
-    arrays = _arrays(archive, "sample")
-    return np.split(arrays["rows"], np.cumsum(arrays["lengths"])[:-1])
+def _sample(archive: zipfile.ZipFile) -> Sample:
+    return Sample.restore(_arrays(archive, "sample"))

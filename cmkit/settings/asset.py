@@ -1,18 +1,36 @@
 """What a user can set about one asset: how it is learned, and how it is watched."""
 
+from datetime import datetime
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, FiniteFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    field_validator,
+    model_validator,
+)
 
 from cmkit.contracts.plugin import Options, Seconds
 from cmkit.errors import CmkitError
 from cmkit.settings.expressions import parse
 from cmkit.settings.units import sensor_of
 from cmkit.settings.vibration import Bearings, Hertz, Layout, Speed, Zones
+from cmkit.times import to_ns
 
 Rows = Annotated[int, Field(ge=1, le=1_000_000)]
 SignalKind = Literal["level", "counter", "angle", "state"]
+
+
+def _in_order(span: tuple[datetime, datetime]) -> tuple[datetime, datetime]:
+    if to_ns(span[0]) >= to_ns(span[1]):
+        raise ValueError("write a time to exclude as [from, to], the earlier first")
+    return span
+
+
+Span = Annotated[tuple[datetime, datetime], AfterValidator(_in_order)]
 
 
 class Choice(Options):
@@ -113,6 +131,8 @@ class Signal(Options):
     """Like `low`, for a warning."""
     direction: Literal["up", "down"] | None = None
     """The harmful direction. What the model finds in the other is only an advisory."""
+    least_change: Annotated[FiniteFloat, Field(ge=0)] = 0.0
+    """In its unit. The model raises nothing for a smaller deviation."""
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     """What the instrument can measure, as `[least, most]`. Outside it is a sensor fault."""
     hold: Seconds = 0.0
@@ -168,6 +188,10 @@ class Watching(Options):
     """The time between samples, or their rate ("25.6kHz"). Default: the model's, or estimated."""
     learn: Annotated[Seconds, Field(gt=0)] | None = None
     """Running time to learn from. Default: 7 days, or a minute of a waveform."""
+    exclude: tuple[Span, ...] = ()
+    """Times that are never learned, as `[[from, to], ...]`. Without a zone they are UTC."""
+    grow: bool = True
+    """Let the baseline learn new conditions once they have proved healthy."""
     signals: dict[str, Signal] = {}
     """`name = "tag"`, or a table of the keys below. Default: all columns of a file source."""
     on_delay: Seconds | None = None

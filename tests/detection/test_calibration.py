@@ -54,7 +54,6 @@ def test_no_fit_sees_the_rows_that_it_is_judged_on(lengths, folds):
 def test_the_limit_is_beyond_chance_and_within_reach():
     limit = limit_of(noise(3000))
     assert energy(Windows(noise(200_000, seed=1), 16)).score.max() < limit < 2
-    assert limit_of(noise(3000), sensitivity=2) == limit / 2
 
 
 @pytest.mark.parametrize("rows", [np.s_[100::400], np.s_[700:760]], ids=["spikes", "a fault"])
@@ -76,8 +75,8 @@ def test_the_limit_is_positive_and_finite_or_refused():
 
 def test_a_detector_with_its_own_tolerances_is_fitted_once():
     fits = []
-    _, limit = calibrate(fits.append, Healthy([noise(200)]), SHAPE, 0, sensitivity=4)
-    assert (len(fits), fits[0].rows, limit) == (1, 200, 0.25)
+    _, limit = calibrate(fits.append, Healthy([noise(200)]), SHAPE, 0)
+    assert (len(fits), fits[0].rows, limit) == (1, 200, 1)
 
 
 def test_standardisation_ignores_outliers_and_keeps_rare_switches():

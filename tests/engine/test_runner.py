@@ -100,7 +100,7 @@ def test_a_standstill_in_learning_excuses_only_its_own_value():
 def test_a_run_down_is_not_learned():
     ramp = np.interp(np.arange(1300), [1000, 1100], [1, 0])[:, None]
     play = Play(learn=5000, running=GATE).push(plant(1300) * ramp)
-    (run,) = play.runner.training_set().runs
+    run = train(play.runner.training_set()).load_sample().rows
     assert len(run) > 900 and run[:, CURRENT].min() > 15
 
 
@@ -120,7 +120,15 @@ def test_the_users_delays_replace_the_defaults(model):
     assert 780 <= start < 790 and end > 1200
 
 
-def test_no_window_spans_a_gap_but_missed_samples_do_not_blind(model):
+def test_every_row_is_judged_also_after_a_gap(model):
+    kept = np.delete(np.arange(900), np.r_[300, 301, 500:600])
+    play = Play(model=model).push(plant(900)[kept], clock(900)[kept])
+    assert (play.judged, play.log) == (set(kept), [])
+    assert play.states == [(0, "normal"), (500, "no-data"), (600, "normal")]
+
+
+def test_no_window_spans_a_gap_but_missed_samples_do_not_blind():
+    model = Play(detector="nearest").push(plant(1001, 1)).runner.model
     kept = np.delete(np.arange(900), np.r_[300, 301, 500:600])
     play = Play(model=model).push(plant(900)[kept], clock(900)[kept])
     refill = model.shape.window - 1
@@ -275,12 +283,13 @@ def test_a_score_that_is_not_a_number_is_not_healthy(monkeypatch):
 
 
 def test_the_sample_is_bounded_spread_out_and_keeps_a_rare_operating_point():
-    sample = Reservoir(2, 1.0, None)
+    sample = Reservoir(2, 512, 48)
     random = np.random.default_rng(0)
     for hour in range(200):
         level = 40 if hour == 77 else 0
-        sample.add(np.c_[hour * 1e-4 + random.normal(size=3600), random.normal(level, 1, 3600)])
-    kept = sample.runs()
+        values = np.c_[hour * 1e-4 + random.normal(size=3600), random.normal(level, 1, 3600)]
+        sample.add(clock(3600), values)
+    kept, _ = sample.runs()
     assert sum(map(len, kept)) < 26_000 and sample.rows == 720_000
     assert any(run[:, 1].mean() > 30 for run in kept)
     assert np.diff([0, *sample.numbers, sample.next_number]).max() < sample.next_number / 10

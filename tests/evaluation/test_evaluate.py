@@ -180,7 +180,7 @@ def test_a_trained_model_judges_whole_files():
     model = api.train(recording(5).drop(columns="fault")[:1500])
     grade = evaluate([Recording(recording(0), "fault")], {"m": {"model": model}}).totals["m"]
     assert (grade.caught, grade.healthy_rows) == (1, 1800)
-    assert grade.blind_rows == model.shape.window - 1
+    assert grade.blind_rows == 0
 
 
 @pytest.mark.parametrize(

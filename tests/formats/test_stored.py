@@ -16,7 +16,7 @@ import pytest
 
 import cmkit as api
 from support.common import cmkit
-from support.pipeline import frame, plant
+from support.pipeline import frame, plant, second
 
 HERE = Path(__file__).parent
 MODELS = {
@@ -38,8 +38,8 @@ assets.pump = { source = "file", period = "1s", learn = "400s" }
 
 @pytest.fixture(params=sorted(HERE.glob("*.zip")), ids=lambda path: path.stem)
 def stored(request, tmp_path):
-    shutil.unpack_archive(request.param, tmp_path)
-    return tmp_path
+    shutil.unpack_archive(request.param, tmp_path / request.param.stem)
+    return tmp_path / request.param.stem
 
 
 def select(folder, view, columns="*"):
@@ -55,9 +55,25 @@ def verdicts(folder, name):
 
 def test_models_give_the_same_scores_and_names(stored):
     for name, (scores, modes) in json.loads((stored / "verdicts.json").read_text()).items():
+        if name == "innovation" and stored.name == "1":  # it is fitted again as it loads
+            continue
         # The stored scores of `adapt` depend by 2% on how their CPU rounded equal values.
         rel = 0.03 if name == "adapting" else 1e-3
         assert verdicts(stored, name) == [pytest.approx(scores, rel=rel, abs=1e-5), modes], name
+
+
+def test_the_default_detector_finds_and_names_the_same_faults(stored):
+    model = api.load_model(stored / "innovation.cmk")
+    found = api.score(model, stored / "longer.csv").episodes
+    assert [(second(e.started_at) // 20 * 20, e.top_signal, e.mode) for e in found] == [
+        (500, "flow", "leak"),
+        (900, "flow", "leak"),
+    ]
+
+
+def test_a_model_keeps_its_id(stored):
+    ids = {api.load_model(file).id for file in stored.glob("state/models/*.cmk")}
+    assert ids == {row["model"] for row in select(stored, "fault_history")}
 
 
 def test_a_cpu_that_rounds_differently_gives_the_same_scores(stored, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cmkit.config import load_config
-from cmkit.engine.learn.training import with_plugins
+from cmkit.engine.learn.detectors import with_plugins
 from cmkit.registry import KINDS, Registry, reference
 from cmkit.testing import check_detector, check_scorer, check_sink, check_source
 from support.common import cmkit

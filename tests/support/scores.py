@@ -27,7 +27,7 @@ class Scorer:
         self.model = SimpleNamespace(
             id="model",
             limit=1.0,
-            shape=Shape(1, 1, 1),
+            cadence=Shape(1, 1, 1),
             delays=Delays(3, 6, 0.7),
             modes=SimpleNamespace(names=(), taught_at=lambda mode: None),
             about=SimpleNamespace(

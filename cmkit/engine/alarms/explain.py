@@ -12,6 +12,21 @@ from cmkit.contracts.states import is_state_code, state_word
 from cmkit.times import spell_duration
 
 
+def is_noisy(miss: Floats, usual_spread: float) -> bool:
+    """Whether a signal (T,) swings widely around its expected value, which also moves a median."""
+    steps = np.abs(np.diff(miss))
+    return len(steps) > 8 and bool(np.median(steps) > max(1.5 * usual_spread, abs(np.median(miss))))
+
+
+def compare_levels(actual: Floats, expected: Floats, shift: float) -> tuple[float, float]:
+    """One signal's latest rows (T,), whose level was found to be `shift` off -> its actual and its
+    expected level. They are of the last five rows, unless the shift shows only over longer."""
+    level, miss = float(np.median(expected[-5:])), float(np.median((actual - expected)[-5:]))
+    if miss / shift < 1:
+        level, miss = float(np.median(expected)), shift
+    return level + miss, level
+
+
 def compare(actual: Floats, expected: Floats, usual_spread: float) -> tuple[Aspect, float, float]:
     """One signal's window (T,) against what was expected -> the plainest difference between them.
 
@@ -21,7 +36,7 @@ def compare(actual: Floats, expected: Floats, usual_spread: float) -> tuple[Aspe
     recent = slice(-max(1, len(actual) // 8), None)
     spread = float(actual.std())
     noise = min(float(np.diff(miss).std()) if len(miss) > 2 else 0.0, spread)
-    for part in (recent, slice(None)):
+    for part in () if is_noisy(miss, usual_spread) else (recent, slice(None)):
         count = len(miss[part])
         if (
             len(miss) == 1

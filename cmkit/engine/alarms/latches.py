@@ -61,7 +61,7 @@ class ScoreLatches(Checkpointable):
         if self.latch.idle and not abnormal.any():
             self.tracker.forget()
             return None
-        scores, stride = self._signal_scores(model, scored), model.shape.stride
+        scores, stride = self._signal_scores(model, scored), model.cadence.stride
         good = scores <= model.delays.hysteresis
         if scored.left_out is not None:  # losing the sensor that showed a fault is no recovery
             good &= ~scored.left_out
@@ -94,7 +94,7 @@ class ScoreLatches(Checkpointable):
         return shares * (scored.score[:, None] / model.limit)
 
     def on_delay(self, model: Model) -> int:
-        return _steps(self.spec, self.spec.settings.on_delay, model.shape.stride, model.delays.on)
+        return _steps(self.spec, self.spec.settings.on_delay, model.cadence.stride, model.delays.on)
 
     def rows_to_raise(self, model: Model) -> int:
         on = self.on_delay(model)

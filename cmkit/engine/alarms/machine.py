@@ -69,7 +69,7 @@ class Alarm(Checkpointable):
         scoring = self.by_score.step(scorer.model, scored, stopping) if scorer and scored else None
         count, alarmed = len(rows.times), None
         if beyond or scoring or self.faults.standing:
-            window, _, stride = scorer.model.shape if scorer else (1, 1, 1)
+            window, _, stride = scorer.model.cadence if scorer else (1, 1, 1)
             onset = max(LEAST_ONSET * stride, window)
             block = Block(
                 self.spec, rows, scorer, scored, scoring, self.by_limit, beyond, stride, onset

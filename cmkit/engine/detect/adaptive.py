@@ -3,32 +3,51 @@
 from copy import deepcopy
 from dataclasses import replace
 
-from cmkit.contracts.detector import AdaptiveDetector, Scores, Windows
+import numpy as np
+
+from cmkit.contracts.detector import AdaptiveDetector
 from cmkit.contracts.source import Floats
 from cmkit.engine.checkpoint import Snapshot
-from cmkit.engine.detect.scorer import RecentRows, WindowScorer
+from cmkit.engine.detect.rows import RowScorer, RowScores
 from cmkit.engine.learn.model import Model
-from cmkit.engine.spec import AssetSpec
-from cmkit.engine.streaks import Flags
+from cmkit.engine.streaks import Counts
 
 
-class AdaptiveScorer(WindowScorer):
-    def __init__(
-        self, model: Model, spec: AssetSpec, recent: RecentRows, previous: WindowScorer | None
-    ) -> None:
-        # The caller's model stays as it is, and teaching a mode forgets nothing.
-        current = previous.model if previous and previous.model.id == model.id else model
-        model = replace(model, fitted=deepcopy(current.fitted))
-        super().__init__(model, spec, recent)
-        assert model.fitted and isinstance(model.fitted.detector, AdaptiveDetector)
-        self._detector = model.fitted.detector
+class AdaptiveScorer(RowScorer):
+    """Its `model` is a copy, so the caller's stays as it is."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(replace(model, fitted=deepcopy(model.fitted)))
+        assert self.model.fitted and isinstance(self.model.fitted.detector, AdaptiveDetector)
+        self._detector = self.model.fitted.detector
+
+    def step(self, values: Floats, run_rows: int, idle: float = 0.0) -> RowScores:
+        self.primed = True
+        if not run_rows:
+            self.inputs = self.inputs[:0]
+        ends, windows, _ = self._windows(values, None, run_rows)
+        if not len(ends):
+            return RowScores(ends, np.empty(0), values[:0], None)
+        expected = np.full_like(values, np.nan)
+        scores, expected[ends] = self._detector.score_and_learn(windows)
+        return RowScores(ends, *self._bounded(scores), expected)
+
+    def prime(self, values: Floats, run_rows: int) -> None:
+        self.inputs = values[max(0, len(values) - self.model.shape.window + 1) :]
 
     def snapshot(self) -> Snapshot:
-        return dict(self._detector.state())
+        return super().snapshot() | {"detector": dict(self._detector.state())}
 
     def restore(self, saved: Snapshot) -> None:
-        self._detector.restore(saved)
+        super().restore(saved)
+        self._detector.restore(saved.get("detector", saved))  # format 1 had nothing else
 
-    def _score(self, windows: Windows, left_out: Flags | None) -> tuple[Scores, Floats | None]:
-        scores, expected = self._detector.score_and_learn(windows)
-        return self._bounded(scores), expected
+
+def scorer_for(model: Model, least_change: Floats | None = None) -> RowScorer:
+    return AdaptiveScorer(model) if model.about.learning.adapt else RowScorer(model, least_change)
+
+
+def abnormal_rows(model: Model, run: Floats) -> tuple[Counts, int]:
+    """A standardised run (n, q) -> the rows whose verdict is over the limit, and of how many."""
+    scores = scorer_for(model).step(run, 0)
+    return scores.ends[scores.score > model.limit], len(scores.ends)

@@ -60,13 +60,11 @@ class RunDown(Checkpointable):
     """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
     an alarm waits while the gate's signal heads for its threshold, for a limited time."""
 
-    checkpointed = ("recent", "lasted", "level_for", "total", "count")
+    checkpointed = ("recent", "level_for", "total", "count")
 
     def __init__(self, gate: Gate, spec: AssetSpec) -> None:
         self.gate, self._spec = gate, spec
         self.recent = np.full(_LATELY, np.nan)
-        self.lasted = 0
-        """For how many rows it has been heading for a stop."""
         self.level_for = np.full(1, _SAG_ROWS)
         """Rows since any signal sagged."""
         self.total, self.count = 0.0, 0
@@ -87,8 +85,6 @@ class RunDown(Checkpointable):
         level = values[:, gate.column]
         margin = np.concatenate([self.recent, np.minimum(level - gate.above, gate.below - level)])
         self.recent = margin[-_LATELY:].copy()
-        nearer = margin[_LATELY:] < margin[:-_LATELY]
-        self.lasted = self.lasted + len(nearer) if nearer.all() else int(nearer[::-1].argmin())
         heading: Flags = margin[_LATELY:] < (1 - self._least_drop) * margin[:-_LATELY]
         if not self._spec.traits.stops.bands:
             totals = self.total + np.nancumsum(margin[_LATELY:])
@@ -102,8 +98,3 @@ class RunDown(Checkpointable):
         same = margin[_LATELY - 1 :] == margin[_LATELY - 2 : -1]
         heading |= (same[1:] | same[:-1]) & (level_for[:, 0] < _SAG_ROWS)
         return heading
-
-    def end(self) -> int:
-        """The machine has stopped. -> the rows of its run-down, if an alarm could wait it out."""
-        lasted, self.lasted = self.lasted, 0
-        return lasted if lasted * self._spec.period <= self._spec.run_down_seconds else 0

@@ -19,9 +19,11 @@ HELD_OUT_ALONE = 0.25
 
 def standardisation(rows: Floats) -> tuple[Floats, Floats]:
     """Each column's centre and spread, for rows (n, q). Only a constant column has spread 0."""
-    low, high = np.quantile(rows, [0.03, 0.97], axis=0)
+    if not rows.shape[1]:
+        return np.zeros(0), np.zeros(0)
+    low, high = np.nanquantile(rows, [0.03, 0.97], axis=0)
     tamed = np.where(high > low, np.clip(rows, low, high), rows)
-    return tamed.mean(axis=0), tamed.std(axis=0)
+    return np.nanmean(tamed, axis=0), np.nanstd(tamed, axis=0)
 
 
 def calibrate(
@@ -29,7 +31,6 @@ def calibrate(
     healthy: Healthy,
     shape: Shape,
     folds: int,
-    sensitivity: float = 1.0,
 ) -> tuple[Scoring, float]:
     """Fit a detector and find its limit. `folds` is as in `Detector.folds`."""
     runs = [windows.series for windows in healthy.windows(shape)]
@@ -40,7 +41,7 @@ def calibrate(
             f"{shape.window} or more, and has {rows}"
         )
     if not folds:
-        return fit(healthy), 1 / sensitivity
+        return fit(healthy), 1.0
 
     runs, folds = _without_outliers(runs), min(folds, rows // shape.window)
     spans = _held_out_spans(runs, shape.window, folds)
@@ -61,7 +62,7 @@ def calibrate(
         raise CmkitError("the detector gave scores that are not finite on healthy data")
     if folds > 1:
         fitted = fit_on(len(spans), runs)
-    return fitted, _limit(scores) / sensitivity
+    return fitted, _limit(scores)
 
 
 def _limit(scores: list[Floats]) -> float:

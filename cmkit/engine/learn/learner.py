@@ -7,10 +7,11 @@ from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.overview import Overview
-from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD, Reservoir
+from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD, Reservoir, piece_count, piece_rows
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.engine.preprocess import Preprocessor, Segment
 from cmkit.engine.spec import AssetSpec
+from cmkit.engine.streaks import stretches
 
 
 class Learner(Checkpointable):
@@ -19,7 +20,11 @@ class Learner(Checkpointable):
 
     def __init__(self, spec: AssetSpec, asks: bool) -> None:
         self.spec, self._asks = spec, asks
-        self.reservoir = Reservoir(len(spec.signals), spec.period, spec.settings.window)
+        self.reservoir = Reservoir(
+            len(spec.signals),
+            piece_rows(spec.period, spec.settings.window),
+            piece_count(spec.period),
+        )
         self.overview = Overview(len(spec.signals))
         self._rows = max(1, round(spec.learn_seconds / spec.period))
         self.extra_rows = 0
@@ -36,18 +41,24 @@ class Learner(Checkpointable):
     def step(self, segment: Segment) -> None:
         if self._trained:
             return
-        rows = segment.rows
-        if self.spec.period >= WAVEFORM_PERIOD:
-            self.overview.add(rows.values, after_gap=segment.after_break, filled=rows.filled)
         if segment.ended:
-            self.reservoir.forget(segment.run_down)  # a run-down would blunt the model
             self.reservoir.end_run()
-        if segment.running:
-            self.reservoir.add(self.spec.within_limits(segment.rows.values))
+        excluded = self.spec.excluded(segment.rows.times)
+        for start, stop in stretches(excluded):
+            if excluded[start]:
+                self.reservoir.end_run()
+                continue
+            rows, first = segment.rows.cut(start, stop), not start
+            if self.spec.period >= WAVEFORM_PERIOD:
+                after_gap = segment.after_break or not first
+                self.overview.add(rows.values, after_gap=after_gap, filled=rows.filled)
+            if segment.running:
+                values = self.spec.within_limits(rows.values)
+                self.reservoir.add(rows.times, values, segment.idle * first)
 
     def follow(self, model: Model) -> None:
         self._trained = True
-        self.reservoir = Reservoir(len(self.spec.signals), self.spec.period, None)
+        self.reservoir = Reservoir(len(self.spec.signals), self.reservoir.piece_rows, 0)
         self.overview = Overview(len(self.spec.signals))
 
     def postpone(self) -> None:
@@ -55,15 +66,17 @@ class Learner(Checkpointable):
 
     def training_set(self, preprocessor: Preprocessor) -> TrainingSet:
         spec, reservoir = self.spec, self.reservoir
+        runs, origins = reservoir.runs()
         return TrainingSet(
             spec.signals,
-            reservoir.runs(),
+            runs,
             spec.period,
             spec.settings.learning,
             spec.units,
             (reservoir.low, reservoir.high),
             reservoir.rows,
             preprocessor.sporadic.learned,
+            origins=origins,
             described=spec.settings.signals,
             # After an upgrade, it may have begun later than the reservoir.
             overview=self.overview if self.overview.count >= reservoir.rows else None,

@@ -1,17 +1,19 @@
 """A model: what was learned of one healthy machine, and how it scores standardised windows."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from cmkit.contracts.detector import Detector, Healthy, Scorer, Scores, Shape, Windows
 from cmkit.contracts.episode import Record
 from cmkit.contracts.source import Floats
-from cmkit.engine.learn.roles import SignalRoles
+from cmkit.engine.detect.levels import MEDIAN_OF, Tolerances
+from cmkit.engine.expect.expectation import Expectation
+from cmkit.engine.expect.sample import Sample
+from cmkit.engine.learn.roles import SignalRoles, complete_runs
 from cmkit.engine.modes.library import ModeLibrary
 from cmkit.engine.traits import Traits
 from cmkit.errors import CmkitError
@@ -75,13 +77,28 @@ class Description(Record):
     limit: float
     columns: SignalRoles
     learned_rows: int
+    """Of the first baseline, without what it has grown by."""
     traits: Traits = Traits()
+    span: float = 0.0
+    """Seconds from the first row that it learned to the last."""
+    ranges: dict[str, tuple[float, float]] = {}
+    """The least and the most that each modelled signal showed."""
+    detectable: dict[str, tuple[float, float]] = {}
+    """For each signal, the smallest sudden and the smallest lasting change that is abnormal."""
+    left_out: tuple[str, ...] = ()
+    """The faults that were found in the learning time."""
+    parent: str | None = None
+    """The id of the baseline that it grew from."""
+    root: str | None = None
+    """The id of the first baseline of that line."""
+    growths: int = 0
 
     def notes(self) -> list[str]:
         """What a user should know of how the signals are watched."""
         unjudged = self.traits.unjudged
         constant = {s: band for s, band in self.columns.constant.items() if s not in unjudged}
-        return self.traits.notes() + self.columns.model_copy(update={"constant": constant}).notes()
+        roles = self.columns.model_copy(update={"constant": constant})
+        return [*self.traits.notes(), *roles.notes(), *self.left_out]
 
     def summary(self) -> str:
         method = " + ".join(c.type for c in (self.learning.detector, self.learning.scorer) if c)
@@ -89,36 +106,37 @@ class Description(Record):
         return (
             f"learned {self.learned_rows} rows of {signals} signal{'s' * (signals != 1)}, "
             f"{spell_duration(self.period)} apart ({method}, window {self.shape.window})"
+            + f", grown {self.growths} time{'s' * (self.growths != 1)}"
+            * bool(self.growths)
         )
 
 
 @dataclass(frozen=True)
 class Model:
+    id: str
+    """Names the baseline: teaching a mode or moving the sensitivity does not change it."""
     about: Description
     centre: Floats
     """(q,), like `spread`, for the modelled signals."""
     spread: Floats
     window_spread: Floats
     """(q,): the standard deviation within a typical healthy window."""
+    expectation: Expectation | None
+    """None for waveforms, and with `adapt`."""
+    tolerances: Tolerances | None
+    """None if the detector judges the signals themselves, and not their residuals."""
     fitted: Fitted | None
     """None when every signal was constant."""
     modes: ModeLibrary
-    load_sample: Callable[[], Sequence[Floats]]
-    """Gives the healthy runs of the modelled signals in their own units. It may read a file."""
+    load_sample: Callable[[], Sample]
+    """Gives the healthy rows of the modelled signals in their own units. It may read a file."""
 
     @cached_property
-    def id(self) -> str:
-        """Names the baseline: teaching a mode or moving the sensitivity does not change it."""
-        left_out: dict[str, Any] = {
-            "limit": True,
-            "learning": {"sensitivity"} | (set() if self.about.learning.layout else {"layout"}),
-        }
-        if self.about.traits == Traits():  # as in models from before there were any
-            left_out["traits"] = True
-        text = self.about.model_dump_json(exclude=left_out)
-        digest = hashlib.blake2b(text.encode(), digest_size=6)
-        digest.update(self.centre.tobytes())
-        return digest.hexdigest()
+    def cadence(self) -> Shape:
+        """The rows that a verdict needs, and those from one verdict to the next."""
+        if self.tolerances:
+            return Shape(MEDIAN_OF, 1, self.about.learning.stride or 1)
+        return self.shape
 
     @cached_property
     def delays(self) -> Delays:
@@ -127,6 +145,8 @@ class Model:
         if self.about.learning.adapt:
             # What it has seen once soon stops being strange, so it cannot wait for a streak.
             return Delays(on=1, off=max(window, 30), hysteresis=1.0)
+        if self.tolerances:
+            return Delays(on=3, off=5, hysteresis=0.75)
         # A longer window sees fainter faults, whose scores hover around the limit for longer.
         off = max(6, (window // stride - 40) // 4)
         return Delays(3, off, (self.fitted.detector if self.fitted else Detector).hysteresis)
@@ -146,7 +166,7 @@ class Model:
     @property
     def healthy(self) -> Healthy:
         """The sample that it learned from, standardised."""
-        runs = [self.standardise(run) for run in self.load_sample()]
+        runs = [self.standardise(run) for run in complete_runs(self.load_sample().runs)]
         context = context_columns(self.about.learning, self.about.columns.modelled)
         return Healthy(runs, self.about.period, context, self.about.learning.seed)
 
@@ -154,8 +174,12 @@ class Model:
         if sensitivity == self.about.learning.sensitivity:
             return self
         learning = self.about.learning.model_copy(update={"sensitivity": sensitivity})
-        limit = self.limit * (self.about.learning.sensitivity / sensitivity)
-        about = self.about.model_copy(update={"learning": learning, "limit": limit})
+        factor = self.about.learning.sensitivity / sensitivity
+        if self.tolerances:  # such a score is a deviation, where others are nearer to its square
+            factor **= 0.5
+        detectable = {s: (a * factor, b * factor) for s, (a, b) in self.about.detectable.items()}
+        changes = {"learning": learning, "limit": self.limit * factor, "detectable": detectable}
+        about = self.about.model_copy(update=changes)
         return replace(self, about=about)
 
     def standardise(self, values: Floats) -> Floats:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from cmkit.contracts.source import Floats
-from cmkit.engine.checkpoint import Checkpointable
+from cmkit.contracts.source import Floats, Times
+from cmkit.engine.checkpoint import Checkpointable, Snapshot
+from cmkit.engine.expect.lags import TIME_CONSTANTS, Lags
+from cmkit.engine.expect.sample import Origin
 
 WAVEFORM_PERIOD = 1e-3
 """Signals sampled faster than this are waveforms."""
-_PIECES = 48
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -15,83 +16,107 @@ def piece_rows(period: float, window: int | None) -> int:
     return max(4096 if period < WAVEFORM_PERIOD else 512, 2 * (window or 0))
 
 
+def piece_count(period: float) -> int:
+    """Rows that are minutes apart are kept for a whole year, as each season's extremes count."""
+    return 112 if period >= 300 else 48
+
+
 class Reservoir(Checkpointable):
     """Cuts the stream into pieces. Once there is no more room it keeps an even spread of them over
     time, and those that show an operating point which no other does."""
 
-    checkpointed = ("pieces", "numbers", "centres", "open", "next_number", "rows", "low", "high")
+    checkpointed = (
+        *("pieces", "numbers", "centres", "open", "next_number", "rows", "low", "high"),
+        *("starts", "start", "lags"),
+    )
     restores_partly = True
 
-    def __init__(self, width: int, period: float, window: int | None) -> None:
-        self.piece_rows = piece_rows(period, window)
+    def __init__(self, width: int, piece_rows: int, pieces: int) -> None:
+        self.piece_rows, self._room = piece_rows, pieces
         self.pieces: list[Floats] = []
         self.numbers: list[int] = []
         """Pieces with consecutive numbers follow each other without a break."""
         self.centres: list[Floats] = []
+        self.starts: list[tuple[int, float, Floats | None, bool]] = []
+        """Each piece's time, idle rows and lead-in, and whether the one before was dropped."""
         self.open = np.empty((0, width))
+        self.start: tuple[int, float, Floats | None, bool] = (0, 0.0, None, False)
         self.next_number = 0
         self.rows = 0
         """All rows that were offered, kept or not."""
         self.low, self.high = np.full(width, np.nan), np.full(width, np.nan)
+        self.lags = Lags(TIME_CONSTANTS, width)
 
-    def add(self, values: Floats) -> None:
-        """values (n, q) continue the run; NaN marks a missing value."""
+    def add(self, times: Times, values: Floats, idle: float = 0.0) -> None:
+        """values (n, q), with NaN where missing, continue the run or follow `idle` rows."""
         self.rows += len(values)
         self.low = np.fmin(self.low, np.fmin.reduce(values))
         self.high = np.fmax(self.high, np.fmax.reduce(values))
         while len(values):
+            if not len(self.open):
+                self.lags.rest(idle)
+                lead_in = self.lags.state - np.append(0, values[0]) if self.lags.age else None
+                self.start, idle = (int(times[0]), idle, lead_in, self.start[3]), 0.0
             room = self.piece_rows - len(self.open)
-            self.open, values = np.concatenate([self.open, values[:room]]), values[room:]
+            self.open = np.concatenate([self.open, values[:room]])
+            times, values = times[room:], values[room:]
             if len(self.open) >= self.piece_rows:
                 self._close()
-
-    def forget(self, rows: int) -> None:
-        """Take back the latest rows of the run."""
-        while rows > len(self.open) and self.numbers[-1:] == [self.next_number - 1]:
-            self.open = np.concatenate([self.pieces.pop(), self.open])
-            self.next_number = self.numbers.pop()
-            self.centres.pop()
-        self.open = self.open[: max(0, len(self.open) - rows)]
 
     def end_run(self) -> None:
         if len(self.open):
             self._close()
         self.next_number += 1
 
-    def runs(self) -> list[Floats]:
-        """The unbroken stretches that were kept, (n, q) each."""
-        runs: list[list[Floats]] = []
-        previous = -2
-        pieces = zip([*self.numbers, self.next_number], [*self.pieces, self.open], strict=True)
-        for number, piece in pieces:
-            if number != previous + 1:
+    def runs(self, period: int = 0) -> tuple[list[Floats], list[Origin]]:
+        """The unbroken stretches that were kept, (n, q) each, and their origins."""
+        runs, origins, previous = list[list[Floats]](), [], -2
+        numbers, starts = [*self.numbers, self.next_number], [*self.starts, self.start]
+        for number, piece, start in zip(numbers, [*self.pieces, self.open], starts, strict=True):
+            time, idle, lead_in, after_drop = start
+            if number != previous + 1 and len(piece):
                 runs.append([])
-            runs[-1].append(piece)
+                known = np.nan_to_num(lead_in) if after_drop and lead_in is not None else None
+                origins.append(Origin(time, idle, known, period))
+            if len(piece):
+                runs[-1].append(piece)
             previous = number
-        return [run for run in map(np.concatenate, runs) if len(run)]
+        return list(map(np.concatenate, runs)), origins
+
+    def restore(self, saved: Snapshot) -> None:
+        super().restore(saved)
+        if len(self.starts) != len(self.pieces):  # as from a version that kept none
+            self.starts = [self.start] * len(self.pieces)
 
     def _close(self) -> None:
         piece, self.open = self.open, self.open[:0].copy()
+        self.lags.skip(piece)
         self.pieces.append(piece)
         self.numbers.append(self.next_number)
         self.centres.append(np.sort(piece, axis=0)[len(piece) // 2].copy())
+        self.starts.append(self.start)
+        self.start = (0, 0.0, None, False)
         self.next_number += 1
-        while len(self.pieces) > 20 * _PIECES or (
-            sum(map(len, self.pieces)) > _PIECES * self.piece_rows
+        while len(self.pieces) > 20 * self._room or (
+            sum(map(len, self.pieces)) > self._room * self.piece_rows
         ):
             drop = self._least_needed()
-            del self.pieces[drop], self.numbers[drop], self.centres[drop]
+            del self.pieces[drop], self.numbers[drop], self.centres[drop], self.starts[drop]
+            if drop < len(self.starts):
+                self.starts[drop] = (*self.starts[drop][:3], True)
+            else:
+                self.start = (0, 0.0, None, True)
 
     def _least_needed(self) -> int:
         # Multiples of the golden ratio spread evenly, and do not lock onto a daily cycle.
         expendable = np.array(self.numbers) * _GOLDEN % 1
-        if len(self.pieces) > 2 * _PIECES:
+        if len(self.pieces) > 2 * self._room:
             return int(np.argmax(expendable - [len(piece) for piece in self.pieces]))
         centres = np.nan_to_num(np.array(self.centres))
         centres /= np.maximum(np.ptp(centres, axis=0), 1e-300)
         apart = np.abs(centres[:, None] - centres).max(axis=2)
         np.fill_diagonal(apart, np.inf)
         alone = apart.min(axis=1)
-        rare = np.argsort(-alone, kind="stable")[: _PIECES // 4]
+        rare = np.argsort(-alone, kind="stable")[: self._room // 4]
         expendable[rare[alone[rare] > 2 * np.median(alone)]] = -1
         return int(np.argmax(expendable))

@@ -50,18 +50,21 @@ class SignalRoles(Record):
 
 def assign_roles(
     signals: Sequence[str],
-    runs: Sequence[Floats],
+    rows: Floats,
     low: Floats,
     high: Floats,
     sporadic: Mapping[str, int],
+    least_complete: float,
 ) -> SignalRoles:
-    """runs: (n, q) each, with NaN where missing. low, high (q,): extremes over all of learning."""
-    rows = np.concatenate(runs)
+    """rows (n, q), with NaN where missing. low, high (q,): extremes over all of learning.
+
+    The emptiest signals are given up until `least_complete` rows have all the others.
+    """
     present = ~np.isnan(rows)
     least, most = np.fmin.reduce(rows), np.fmax.reduce(rows)
     flat = np.flatnonzero(most - least <= 1e-12 * np.abs(most)).tolist()
     varying = [j for j in range(len(signals)) if present[:, j].any() and j not in flat]
-    while varying and present[:, varying].all(axis=1).sum() < present.any(axis=1).sum() / 2:
+    while varying and present[:, varying].all(axis=1).sum() < least_complete:
         varying.remove(min(varying, key=lambda j: present[:, j].sum()))
     complete = rows[present[:, varying].all(axis=1)]
 

@@ -1,26 +1,33 @@
 """Makes a model from a healthy sample."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cmkit.contracts.detector import AdaptiveDetector, Detector, Healthy, Scorer, Shape
+from cmkit.contracts.detector import Shape
 from cmkit.contracts.source import Floats
-from cmkit.engine.learn.calibration import calibrate, standardisation
-from cmkit.engine.learn.model import Description, Fitted, Model, context_columns, standardised
+from cmkit.engine.expect import statistics
+from cmkit.engine.expect.sample import Origin, Sample
+from cmkit.engine.learn.calibration import standardisation
+from cmkit.engine.learn.detectors import with_plugins
+from cmkit.engine.learn.fitting import fit_model, on_residuals
+from cmkit.engine.learn.model import Description, Model
+from cmkit.engine.learn.outliers import wild_values
 from cmkit.engine.learn.overview import Overview
-from cmkit.engine.learn.roles import SignalRoles, assign_roles, complete_runs
-from cmkit.engine.modes.library import ModeLibrary
+from cmkit.engine.learn.roles import SignalRoles, assign_roles
 from cmkit.engine.recognition import recognise
 from cmkit.engine.traits import Traits
 from cmkit.errors import CmkitError, TooLittleDataError
-from cmkit.registry import Registry
-from cmkit.settings.asset import Choice, Learning, Signal
+from cmkit.settings.asset import Learning, Signal
+from cmkit.times import SECOND
 
 LEAST_ROWS = 30
-MOST_HANKEL_ROWS = 4096
-"""Depth times signals. Work grows with its cube."""
+_LEAST_COMPLETE = 256
+"""Rows that have all signals, from which a signal that is often missing can be learned."""
+_MOST_IDLE = 10
+"""Rows count as spread over at most this many times their running time."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,14 @@ class TrainingSet:
     """Of all that was seen, stops included. Default: of `runs`."""
     traits: Traits | None = None
     """Set if `runs` are derived already."""
+    origins: Sequence[Origin] = ()
+    """One for each run, if they are known."""
+    parent: Model | None = None
+    """The baseline that is to grow. `runs` include its sample."""
+
+    @property
+    def sample(self) -> Sample:
+        return Sample.of(self.runs, self.origins)
 
 
 def train(
@@ -51,108 +66,73 @@ def train(
 ) -> Model:
     learning = with_plugins(training_set.learning)
     training_set, traits = recognise(training_set)
-    columns = _columns(training_set, learning)
-    indexes = [training_set.signals.index(name) for name in columns.modelled]
-    sample = complete_runs([run[:, indexes] for run in training_set.runs])
-    rows = np.concatenate(sample)
-    centre, spread = standardisation(rows) if indexes else (np.zeros(0), np.zeros(0))
-    spread = np.where(spread > 0, spread, 1.0)
-
-    def prepared(runs: Sequence[Floats]) -> list[Floats]:
-        return [standardised(run, centre, spread) for run in complete_runs(runs)]
-
-    healthy = Healthy(
-        prepared(sample),
-        training_set.period,
-        context_columns(learning, columns.modelled),
-        learning.seed,
-        learning.scorer.type if learning.scorer else None,
-        {
-            name: prepared([r[:, indexes] for r in runs])
-            for name, runs in training_set.faults.items()
-        },
-        learning.adapt,
-        progress,
+    roles, parent = _columns(training_set, learning), training_set.parent
+    columns = [training_set.signals.index(name) for name in roles.modelled]
+    sample = training_set.sample.with_columns(columns)
+    if on_residuals(learning, training_set.period):
+        wild = wild_values(sample.rows) & ~sample.accepted[:, None]
+        sample = sample._replace(rows=np.where(wild, np.nan, sample.rows))
+    # A baseline that grows keeps its scale, in which its modes and the evidence so far are given.
+    same_signals = parent if parent and parent.about.columns.modelled == roles.modelled else None
+    centre, spread = (
+        (same_signals.centre, same_signals.spread) if same_signals else standardisation(sample.rows)
     )
-    fitted, shape, limit = fit(learning, healthy)
+    rows = training_set.rows or len(sample.rows)
+    running, times = rows * training_set.period, sample.times(training_set.period)
     about = Description(
         signals=training_set.signals,
-        units={
-            name: training_set.units[name]
-            for name in training_set.signals
-            if training_set.units.get(name)
-        },
+        units={s: training_set.units[s] for s in training_set.signals if training_set.units.get(s)},
         period=training_set.period,
         learning=learning,
-        shape=shape,
-        limit=limit,
-        columns=columns,
-        learned_rows=training_set.rows or len(rows),
+        shape=Shape(1, 1, 1),
+        limit=1.0,
+        columns=roles,
+        learned_rows=parent.about.learned_rows if parent else rows,
         traits=traits,
+        span=float(np.clip(np.ptp(times) / SECOND, running, _MOST_IDLE * running)),
+        left_out=parent.about.left_out if parent else (),
+        parent=parent.id if parent else None,
+        root=(parent.about.root or parent.id) if parent else None,
+        growths=parent.about.growths + 1 if parent else 0,
     )
-    apart = healthy.windows(shape._replace(stride=shape.window))
-    spreads = [windows.view.std(axis=1) * spread for windows in apart] or [spread[None]]
-    window_spread = np.median(np.concatenate(spreads), axis=0)
-    modes = ModeLibrary(shape)
-    return Model(about, centre, spread, window_spread, fitted, modes, lambda: sample)
+    faults = {name: [run[:, columns] for run in runs] for name, runs in training_set.faults.items()}
+    spread = np.where(spread > 0, spread, 1.0)
+    model = fit_model(about, centre, spread, sample, faults, progress)
+    if same_signals:
+        model = replace(model, modes=same_signals.modes)
+    text = model.about.model_dump_json(
+        exclude={"limit": True, "detectable": True, "learning": {"sensitivity"}}
+    )
+    return replace(model, id=model_id(text.encode(), centre))
 
 
-def with_plugins(learning: Learning) -> Learning:
-    """Fill in the default detector and scorer, and check that they exist and go together."""
-    usual = "nearest" if learning.adapt else "pca" if learning.scorer else "innovation"
-    chosen = learning.detector or Choice(type=usual)
-    detector = Registry.installed().load("detector", chosen.type)
-    scorer = learning.scorer
-    if learning.adapt and not issubclass(detector, AdaptiveDetector):
-        raise CmkitError(f"the detector {chosen.type} cannot adapt; `nearest` can")
-    if learning.adapt and scorer:
-        raise CmkitError("a detector that adapts gives its own score; leave out the scorer")
-    if scorer and detector.rebuild is Detector.rebuild:
-        raise CmkitError(f"the detector {chosen.type} gives its own score; leave out the scorer")
-    if not scorer and not learning.adapt and detector.default_scorer:
-        scorer = Choice(type=detector.default_scorer)
-    complete = learning.model_copy(update={"detector": chosen, "scorer": scorer})
-    unfitted(complete, Shape(1, 1, 1))
-    return complete
+def model_id(description: bytes, centre: Floats) -> str:
+    return hashlib.blake2b(description + centre.tobytes(), digest_size=6).hexdigest()
 
 
-def unfitted(learning: Learning, shape: Shape) -> Fitted:
-    assert learning.detector
-    create = Registry.installed().create
-    detector: Detector = create("detector", learning.detector.type, learning.detector.options)
-    detector.shape = shape
-    if not learning.scorer:
-        return Fitted(detector, None)
-    scorer: Scorer = create("scorer", learning.scorer.type, learning.scorer.options)
-    scorer.shape = shape
-    return Fitted(detector, scorer)
-
-
-def fit(learning: Learning, healthy: Healthy) -> tuple[Fitted | None, Shape, float]:
-    """Plan the shape, fit, and find the limit. `learning` has its plugins filled in."""
-    width = healthy.runs[0].shape[1]
-    if width == len(healthy.context):
-        return None, Shape(learning.window or 1, 1, learning.stride or 1), 1.0
-    planner = unfitted(learning, Shape(1, 1, 1)).detector
-    shape = planner.plan(healthy, learning.window, learning.depth)
-    shape = Shape(*map(int, shape._replace(stride=learning.stride or shape.stride)))
-    if shape.depth * width > MOST_HANKEL_ROWS:
-        raise CmkitError(
-            f"{width} signals at depth {shape.depth} exceed the limit of {MOST_HANKEL_ROWS} "
-            "Hankel rows; lower the depth or split the signals into several assets"
-        )
-
-    def fit_on(part: Healthy) -> Fitted:
-        fitted = unfitted(learning, shape)
-        fitted.detector.fit(part)
-        if fitted.scorer:
-            fitted.scorer.fit(replace(part, progress=lambda done: None), fitted.detector.rebuild)
-        return fitted
-
-    if learning.adapt:
-        return fit_on(healthy), shape, 1 / learning.sensitivity
-    fitted, limit = calibrate(fit_on, healthy, shape, planner.folds, learning.sensitivity)
-    return fitted, shape, float(limit)
+def relearning(model: Model, extra: TrainingSet, copies: int = 1) -> TrainingSet:
+    """What `model` learned from, and the derived rows `extra` after it. With 2, also before it."""
+    roles, signals = model.about.columns, extra.signals
+    sources = {name: name for name in roles.modelled} | roles.duplicate
+    places = [roles.modelled.index(sources[s]) if s in sources else -1 for s in signals]
+    known, added = model.load_sample().with_columns(places), extra.sample
+    constant = {signals.index(s): band for s, band in roles.constant.items() if s in signals}
+    for column, (low, _) in constant.items():
+        known.rows[:, column] = low
+    parts = [added, known, added][-1 - copies :]
+    least, most = statistics.quantiles(np.concatenate([known.rows, added.rows]), [0, 1])
+    for column, (_, high) in constant.items():
+        most[column] = max(high, most[column])
+    return replace(
+        extra,
+        runs=[run for part in parts for run in part.runs],
+        origins=[origin for part in parts for origin in part.origins],
+        learning=model.about.learning,
+        extremes=(least, most),
+        rows=model.about.learned_rows + (extra.rows or 0),
+        sporadic=roles.sporadic,
+        traits=model.about.traits,
+    )
 
 
 def _columns(training_set: TrainingSet, learning: Learning) -> SignalRoles:
@@ -165,9 +145,11 @@ def _columns(training_set: TrainingSet, learning: Learning) -> SignalRoles:
             f"values{when}, and has {usable}; a few hundred give a better model"
         )
     low, high = training_set.extremes or (np.fmin.reduce(rows), np.fmax.reduce(rows))
-    columns = assign_roles(
-        training_set.signals, training_set.runs, low, high, training_set.sporadic
+    # Windows need complete rows. Residuals can be fitted around missing values.
+    complete = min(
+        usable / 2, _LEAST_COMPLETE if on_residuals(learning, training_set.period) else usable
     )
+    columns = assign_roles(training_set.signals, rows, low, high, training_set.sporadic, complete)
     if not set(columns.watched) - set(learning.context):
         raise CmkitError("no signal is left to watch: each one is context or has too few values")
     if learning.adapt:

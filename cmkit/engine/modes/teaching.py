@@ -2,21 +2,19 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 
-from cmkit.contracts.detector import AdaptiveDetector, Windows
 from cmkit.contracts.episode import UNKNOWN
 from cmkit.contracts.source import Floats
+from cmkit.engine.detect.adaptive import abnormal_rows
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.roles import complete_runs
 from cmkit.engine.learn.training import TrainingSet
 from cmkit.engine.modes.cases import ALIKE, FITS, Case
 from cmkit.engine.modes.signature import Reference, Signature, rearranged
 from cmkit.engine.recognition import derived
-from cmkit.engine.streaks import Flags
 from cmkit.errors import CmkitError, TooLittleDataError, suggestion
 
 LONGEST_NAME = 100
@@ -71,17 +69,6 @@ def modelled_runs(model: Model, training_set: TrainingSet) -> list[Floats]:
     return complete_runs(
         [run[:, columns] for run in derived(training_set, model.about.traits).runs]
     )
-
-
-def abnormal(model: Model, run: Floats) -> Flags:
-    """Which windows of a standardised run (n, q) are over the limit. The model stays as it is."""
-    assert model.fitted
-    windows = Windows(run, model.shape.window, model.shape.stride, after_gap=True)
-    if model.about.learning.adapt:
-        detector = deepcopy(model.fitted.detector)
-        assert isinstance(detector, AdaptiveDetector)
-        return detector.score_and_learn(windows)[0].score > model.limit
-    return model.fitted(windows).score > model.limit
 
 
 def with_cases(model: Model, cases: Sequence[Case], taught_on: Model | None = None) -> Model:
@@ -159,16 +146,15 @@ def _reference(model: Model) -> Reference:
 
 def _abnormal_spells(model: Model, runs: Sequence[Floats], least: int) -> list[Floats]:
     """The parts that an alarm would cover, so that a recording may include healthy time."""
-    window, _, stride = model.shape
     on = model.delays.on
     spells = []
     for run in runs:
-        starts = np.flatnonzero(abnormal(model, run)) * stride
-        for spell in np.split(starts, np.flatnonzero(np.diff(starts) > model.modes.length) + 1):
+        ends = abnormal_rows(model, run)[0] + 1
+        for spell in np.split(ends, np.flatnonzero(np.diff(ends) > model.modes.length) + 1):
             if len(spell):
-                raised = spell[min(on, len(spell)) - 1] + window
-                first = raised - model.modes.lead if spell[0] else 0
-                spells.append(run[first : max(spell[-1] + window, first + least)])
+                raised = spell[min(on, len(spell)) - 1]
+                first = max(0, raised - model.modes.lead) if spell[0] > model.shape.window else 0
+                spells.append(run[first : max(spell[-1], first + least)])
     longest = max(map(len, spells), default=0)
     return [spell for spell in spells if len(spell) >= max(least, longest / 4)]
 

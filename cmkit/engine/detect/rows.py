@@ -1,0 +1,178 @@
+"""Scores standardised rows with a model: their expected values, levels and windows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cmkit.contracts.detector import Scores, Windows
+from cmkit.contracts.source import Floats
+from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.detect.levels import RATIO, SHIFT, Recovery, Scale
+from cmkit.engine.expect.expectation import RELATION
+from cmkit.engine.expect.stage import Expected, ExpectStage
+from cmkit.engine.learn.model import Model
+from cmkit.engine.streaks import Counts, Flags, fill_forward, streak
+
+WORST = 1e12
+"""In limits: the highest score, also given where the detector's is not a number."""
+
+
+class RowScores(NamedTuple):
+    """The m verdicts on a block of n rows."""
+
+    ends: Counts
+    """(m,): the row of each."""
+    score: Floats
+    blame: Floats
+    """(m, q)"""
+    expected: Floats | None
+    """(k + n, q): the block's rows after up to a window of earlier ones, as a healthy machine would
+    have shown them. None for waveforms."""
+    shift: Floats | None = None
+    """(m, q): how far each signal's level is off. 0 where its blame is for a window instead."""
+
+
+class RowScorer(Checkpointable):
+    """With tolerances, each row gets a verdict on the levels of the residuals, and the detector
+    judges windows of them. Without, it judges windows of the rows themselves."""
+
+    checkpointed = (
+        "expect",
+        "scale",
+        "recovery",
+        "inputs",
+        "expected",
+        "present_for",
+        "by_window",
+        "primed",
+    )
+    restores_partly = True
+
+    def __init__(self, model: Model, least_change: Floats | None = None) -> None:
+        """least_change (q,), standardised: a smaller deviation is not abnormal."""
+        self.model, width = model, len(model.centre)
+        self._least = np.zeros(width) if least_change is None else least_change
+        self.expect = ExpectStage(model.expectation) if model.expectation else None
+        self.scale: Scale | None = None
+        self.recovery = Recovery()
+        if model.expectation and model.tolerances:
+            levels = np.maximum(model.tolerances.levels * model.limit, self._least)
+            self.scale = Scale(levels, model.expectation.precision)
+        self.inputs, self.expected = np.empty((2, 0, width))
+        """The latest rows of the run: as the detector takes them, and as they were expected."""
+        self.present_for = np.zeros(width, np.int64)
+        self.by_window = np.zeros(width)
+        """Each signal's latest score from the detector. It stands until another window is whole."""
+        self.primed = False
+        """Whether it has had any rows."""
+
+    def step(self, values: Floats, run_rows: int, idle: float = 0.0) -> RowScores:
+        """values (n, q), with NaN where missing, come after `run_rows` of the same run. Before a
+        new run, the machine stood still for `idle` rows."""
+        self.primed = True
+        if not run_rows:
+            self.inputs, self.expected = self.inputs[:0], self.expected[:0]
+        expected = self.expect.step(values, idle) if self.expect else None
+        if expected and self.scale:
+            return self._with_levels(self.scale, expected, run_rows)
+        healthy = expected.values(expected.missing)[0] if expected else None
+        missing = np.isnan(values)
+        inputs = np.where(missing, 0.0 if healthy is None else healthy, values)
+        ends, windows, broken = self._windows(inputs, missing, run_rows)
+        score, blame = self._score(windows) if len(ends) else (np.empty(0), inputs[:0])
+        if broken is not None and broken.any():
+            most, blame = blame.max(axis=1), blame * ~broken
+            score = score * np.where(most > 0, blame.max(axis=1) / most.clip(1e-300), 1)
+        return RowScores(ends, score, blame, None if healthy is None else self._keep(healthy))
+
+    def prime(self, values: Floats, run_rows: int) -> None:
+        """Take in the latest of the run's `run_rows` rows, which came before the model."""
+        self.step(values, run_rows - len(values))
+
+    def take_over(self, earlier: "RowScorer") -> None:
+        """Go on from the scorer of the baseline that this one grew from, so no evidence is lost."""
+        saved = earlier.snapshot()
+        mine, theirs = self.model.expectation, earlier.model.expectation
+        assert mine and theirs
+        same_lags = len(mine.time_constants) == len(theirs.time_constants)
+        if not same_lags or not np.array_equal(mine.drivers, theirs.drivers):
+            del saved["expect"]
+        self.restore(saved)
+
+    def _with_levels(self, scale: Scale, expected: Expected, run_rows: int) -> RowScores:
+        model, missing = self.model, expected.missing
+        assert model.tolerances
+        deviations = scale.step(expected.residuals.unexcused)
+        levels = self.recovery.step(deviations[:, RATIO])
+        # An abnormal signal tells nothing of what the others should be.
+        abnormal = levels > 1
+        healthy, residual = expected.values(missing | abnormal)
+        residual = np.where(abnormal, expected.residuals.values[:, RELATION], residual)
+        inputs = np.where(missing, 0.0, residual / model.tolerances.scatter)
+        by_window = self._held_scores(*self._windows(inputs, missing, run_rows), len(inputs))
+
+        stride = model.cadence.stride
+        ends = np.arange(-(run_rows + 1) % stride, len(inputs), stride)
+        levels = levels * model.limit
+        blame, shift = (
+            np.maximum(levels, by_window)[ends],
+            deviations[:, SHIFT] * (levels >= by_window),
+        )
+        blame[missing[ends]] = 0
+        return RowScores(ends, blame.max(axis=1), blame, self._keep(healthy), shift[ends])
+
+    def _held_scores(
+        self, ends: Counts, windows: Windows, broken: Flags | None, count: int
+    ) -> Floats:
+        """-> (count, q) or (q,): at each row, each signal's score in the latest whole window."""
+        before, tolerances = self.by_window, self.model.tolerances
+        if not len(ends):
+            return before
+        assert tolerances
+        score, blame = self._score(windows)
+        own = blame * (score / tolerances.window_limit / blame.max(axis=1).clip(1e-300))[:, None]
+        if self._least.any():
+            own *= np.ptp(windows.view, axis=1) * tolerances.scatter >= 2 * self._least
+        if broken is not None:
+            own = fill_forward(own, ~broken, before)
+        self.by_window = own[-1].copy()
+        return np.vstack([before, own])[np.searchsorted(ends, np.arange(count), "right")]
+
+    def _windows(
+        self, inputs: Floats, missing: Flags | None, run_rows: int
+    ) -> tuple[Counts, Windows, Flags | None]:
+        """-> the rows (m,) at which a window ends, those windows, and (m, q) the signals that
+        lack a value in each, unless none does."""
+        window, _, stride = self.model.shape
+        offset, series = len(self.inputs), np.concatenate([self.inputs, inputs])
+        self.inputs = series[max(0, len(series) - window + 1) :].copy()
+        # Windows end at fixed places in the run, whatever the blocks are.
+        earliest = max(0, window - 1 - offset)
+        first = earliest + (window - 1 - run_rows - earliest) % stride
+        ends, broken = np.arange(first, len(inputs), stride), None
+        if missing is not None and (
+            missing.any() or self.present_for.min(initial=window) < min(window, offset)
+        ):
+            present_for = streak(~missing, self.present_for)
+            self.present_for, broken = present_for[-1].copy(), present_for[ends] < window
+        else:
+            self.present_for = self.present_for + len(inputs)
+        covered = (
+            series[offset + first + 1 - window : offset + ends[-1] + 1] if len(ends) else series
+        )
+        return ends, Windows(covered, window, stride, run_rows + first + 1 == window), broken
+
+    def _score(self, windows: Windows) -> Scores:
+        if not self.model.fitted:
+            return Scores(np.zeros(windows.size), np.zeros((windows.size, len(self._least))))
+        return self._bounded(self.model.fitted(windows))
+
+    def _bounded(self, scores: Scores) -> Scores:
+        """fmin and fmax also turn NaN into the worst score, and into no blame."""
+        score = np.fmin(scores.score, WORST * self.model.limit, dtype=float)
+        return Scores(score, np.fmax(scores.blame, 0.0))
+
+    def _keep(self, healthy: Floats) -> Floats:
+        series = np.concatenate([self.expected, healthy])
+        self.expected = series[-self.model.shape.window :].copy()
+        return series

@@ -1,0 +1,43 @@
+"""Tells whether a machine runs in conditions that its baseline has not seen."""
+
+import numpy as np
+
+from cmkit.contracts.source import Floats
+from cmkit.engine.learn.model import Model
+from cmkit.engine.spec import AssetSpec
+from cmkit.engine.streaks import Flags
+
+_BEYOND = 0.05
+"""Of its learned range: a condition further outside that is unfamiliar."""
+_MOST_NAMED = 3
+
+
+class Conditions:
+    def __init__(self, model: Model, spec: AssetSpec) -> None:
+        self._about = about = model.about
+        context = [name for name in about.learning.context if name in about.ranges]
+        self.names = context or list(about.ranges)
+        self.columns = spec.columns(self.names)
+        # Without context, a new operating point moves several signals. One alone may be a fault.
+        self._least = 1 if context else 2
+        low, high = np.reshape([about.ranges[name] for name in self.names], (-1, 2)).T
+        self._low, self._high = low - _BEYOND * (high - low), high + _BEYOND * (high - low)
+
+    def unfamiliar(self, values: Floats) -> Flags:
+        """values (n, Q) -> (n, len(names))"""
+        own = values[:, self.columns]
+        beyond: Flags = (own < self._low) | (own > self._high)
+        return (
+            beyond & (beyond.sum(axis=1, keepdims=True) >= self._least) if beyond.any() else beyond
+        )
+
+    def describe(self, row: Floats) -> str:
+        """row (Q,) -> a sentence, or nothing if all is familiar."""
+        clauses = []
+        for place in np.flatnonzero(self.unfamiliar(row[None])[0])[:_MOST_NAMED]:
+            name, value = self.names[place], row[self.columns[place]]
+            low, high = self._about.ranges[name]
+            clauses.append(f"{name} {value:.4g} (learned {low:.4g} to {high:.4g})")
+        return f"unfamiliar conditions, judged with wider tolerance: {', '.join(clauses)}" * bool(
+            clauses
+        )

@@ -1,0 +1,177 @@
+"""Fits the parts of a model in turn: expected values, their tolerances, and the detector."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from cmkit.contracts.detector import Healthy, Shape
+from cmkit.contracts.source import Floats
+from cmkit.engine.detect.levels import Tolerances
+from cmkit.engine.expect import statistics
+from cmkit.engine.expect.expectation import RELATION, Expectation, Residuals
+from cmkit.engine.expect.fit import Fit
+from cmkit.engine.expect.sample import Sample
+from cmkit.engine.expect.stage import ExpectStage
+from cmkit.engine.learn import outliers
+from cmkit.engine.learn.detectors import fit_detector, unfitted
+from cmkit.engine.learn.model import Description, Model, context_columns, standardised
+from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
+from cmkit.engine.learn.roles import complete_runs
+from cmkit.engine.learn.tolerances import tolerances, youth
+from cmkit.engine.modes.library import ModeLibrary
+from cmkit.settings.asset import Learning
+from cmkit.times import to_datetime
+
+_MOST_NOTES = 5
+_LEAST_EXCURSION, _LEAST_WIGGLE = 0.03, 0.05
+"""Of a signal's deviation."""
+
+
+def on_residuals(learning: Learning, period: float) -> bool:
+    """Whether the detector judges what the expected values leave. Its plugins are filled in."""
+    return (
+        _has_expectation(learning, period) and unfitted(learning, Shape(1, 1, 1)).detector.residuals
+    )
+
+
+def _has_expectation(learning: Learning, period: float) -> bool:
+    return not learning.adapt and period >= WAVEFORM_PERIOD
+
+
+def fit_model(
+    about: Description,
+    centre: Floats,
+    spread: Floats,
+    sample: Sample,
+    faults: Mapping[str, Sequence[Floats]],
+    progress: Callable[[float], None],
+) -> Model:
+    """`sample` and `faults` hold the modelled signals in their own units. The fit fills in the
+    rest of `about`. The model has no id yet."""
+    learning = about.learning
+    context = context_columns(learning, about.columns.modelled)
+    judged = [j for j in range(len(centre)) if j not in context]
+    known = {
+        name: [standardised(run, centre, spread) for run in complete_runs(runs)]
+        for name, runs in faults.items()
+    }
+    expectation, levels, notes = None, None, list[str]()
+    if judged and on_residuals(learning, about.period):
+        sample, expectation, held_out, notes = _fit_without_faults(about, centre, spread, sample)
+        scaled = _scaled(sample, centre, spread)
+        middle, scatter, levels = tolerances(scaled, held_out, about.span)
+        levels[..., context] = np.inf
+        expectation = expectation._replace(offset=expectation.offset + middle.ravel())
+        residuals = (held_out.values - middle)[:, RELATION] / scatter[RELATION]
+        runs = sample._replace(rows=residuals).runs
+        resolution = (
+            np.maximum(statistics.resolution(scaled.rows) / 2, _LEAST_WIGGLE) / scatter[RELATION]
+        )
+        known = {
+            name: [
+                ExpectStage(expectation).step(run, 0).relation / scatter[RELATION] for run in own
+            ]
+            for name, own in known.items()
+        }
+    else:
+        expectation = expectation_of(about, centre, spread, sample) if judged else None
+        scaled = _scaled(sample, centre, spread)
+        runs, resolution = scaled.runs, statistics.resolution(statistics.thinned(scaled.rows)) / 2
+    scorer = learning.scorer.type if learning.scorer else None
+    healthy = Healthy(
+        complete_runs(runs),
+        about.period,
+        context,
+        learning.seed,
+        scorer,
+        known,
+        learning.adapt,
+        progress,
+    )
+    fitted, shape, limit = fit_detector(learning, replace(healthy, resolution=resolution))
+
+    names = about.columns.modelled
+    extremes = statistics.quantiles(sample.rows, [0, 1]).T.tolist()
+    found = {
+        "learning": learning.model_copy(update={"sensitivity": 1.0}),
+        "shape": shape,
+        "limit": limit if levels is None else 1.0,
+        "ranges": dict(zip(names, map(tuple, extremes), strict=True)),
+        "left_out": (*about.left_out, *notes)[-_MOST_NOTES:],
+    }
+    if levels is not None:
+        smallest = (levels[[0, -1]].min(axis=1) * spread).T.tolist()
+        found["detectable"] = {names[j]: tuple(smallest[j]) for j in judged}
+    model = Model(
+        id="",
+        about=about.model_copy(update=found),
+        centre=centre,
+        spread=spread,
+        window_spread=_window_spread(sample, shape.window, spread),
+        expectation=expectation,
+        tolerances=None
+        if levels is None
+        else Tolerances(levels, scatter[RELATION], np.array(limit)),
+        fitted=fitted,
+        modes=ModeLibrary(shape),
+        load_sample=lambda: sample,
+    )
+    model = replace(model, modes=ModeLibrary(shape._replace(stride=model.cadence.stride)))
+    return model.with_sensitivity(learning.sensitivity)
+
+
+def expectation_of(
+    about: Description, centre: Floats, spread: Floats, sample: Sample
+) -> Expectation | None:
+    """For a detector that judges the signals themselves: it stands in for missing values."""
+    if not _has_expectation(about.learning, about.period):
+        return None
+    return _fit(about, centre, spread, _mostly_present(sample, about.period)).whole()
+
+
+def _fit_without_faults(
+    about: Description, centre: Floats, spread: Floats, sample: Sample
+) -> tuple[Sample, Expectation, Residuals, list[str]]:
+    """-> what is left of the sample, its fit, its held-out residuals, and a note for each fault."""
+    sample = _mostly_present(sample, about.period)
+    fit = _fit(about, centre, spread, sample)
+    held_out = fit.held_out()
+    residuals = held_out.unexcused
+    residuals[..., fit.context] = residuals[sample.accepted] = np.nan
+    faults = outliers.excursions(residuals, statistics.resolution(fit.values) + _LEAST_EXCURSION)
+    times, covered, notes = sample.times(about.period), np.zeros(len(residuals), np.bool_), []
+    for rows, column, _ in faults:
+        if not covered[rows].any():
+            since = f" from {to_datetime(times[rows][0]):%Y-%m-%d %H:%M} UTC" * bool(times[0])
+            name = about.columns.modelled[column]
+            notes.append(f"{name} was abnormal for {len(times[rows])} rows{since}; not learned")
+        covered[rows] = True
+    complete = ~np.isnan(sample.rows).any(axis=1)
+    if covered[complete].mean() > 0.5:  # too little would be left of a signal that is often missing
+        return sample, fit.whole(), held_out, []
+    if faults:
+        sample = sample.where(~covered, about.period)
+        fit = _fit(about, centre, spread, sample)
+        held_out = fit.held_out()
+    return sample, fit.whole(), held_out, notes[:_MOST_NOTES]
+
+
+def _fit(about: Description, centre: Floats, spread: Floats, sample: Sample) -> Fit:
+    context = context_columns(about.learning, about.columns.modelled)
+    return Fit(_scaled(sample, centre, spread), context, about.period, youth(about.span))
+
+
+def _scaled(sample: Sample, centre: Floats, spread: Floats) -> Sample:
+    return sample.scaled(standardised(sample.rows, centre, spread), spread)
+
+
+def _mostly_present(sample: Sample, period: float) -> Sample:
+    return sample.where(np.isnan(sample.rows).mean(axis=1) <= 0.5, period)
+
+
+def _window_spread(sample: Sample, window: int, spread: Floats) -> Floats:
+    apart = Healthy(complete_runs(sample.runs)).windows(Shape(window, 1, window))
+    spreads = [windows.view.std(axis=1) for windows in apart] or [spread[None]]
+    usual: Floats = np.median(np.concatenate(spreads), axis=0)
+    return usual

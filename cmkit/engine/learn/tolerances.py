@@ -1,0 +1,114 @@
+"""How far a residual may stray at each time scale, worked out from held-out healthy rows."""
+
+import numpy as np
+
+from cmkit.contracts.source import Floats
+from cmkit.engine.detect.levels import BLOCK_OF, MEDIAN_OF, block_means, running_median
+from cmkit.engine.expect import statistics
+from cmkit.engine.expect.expectation import LEVEL, Residuals
+from cmkit.engine.expect.sample import Sample
+from cmkit.engine.streaks import Counts
+
+YEAR = 365 * 86400.0
+MOST_SCALES = 4
+_WINDOWS_SEEN = 4
+"""A time scale is judged only if the sample holds its window this many times."""
+_CHANCE = (6.0, 6.0, 6.0, 4.0)
+"""Standard deviations that normal noise does not reach. The slowest scale has few tries."""
+_TAIL_STARTS, _TAIL_GROWS = 1.5, 2.5
+"""Real residuals have long tails. What reached beyond this many deviations may go this many times
+as far again."""
+_LEAST_SCATTER = 0.03
+"""Of a signal's deviation. A closer relation breaks on a mere change of rounding."""
+_FEW_SAMPLES = 4.0
+"""With only this many independent samples, a tolerance is doubled."""
+_LEAST_NOISE = (0.25, 2.0)
+"""Deviations of a single row's residual that are always allowed. The more is for a sample of up to
+an hour, which cannot show how a level wanders, and it falls with the root of the span."""
+_MODEL_ERROR, _MODEL_ERROR_YOUNG = 0.25, 0.4
+"""A model that is not exact misses by this share of a signal's own deviation,
+and by that much more until it has seen all seasons."""
+_EXACT = 12.0
+"""That allowance is at most this many deviations of the slow residual: none for an exact model."""
+_WANDER = 5.0
+"""Times the usual change of a residual from one period of growth to the next."""
+_FURTHEST = 3.0
+"""Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
+_DRIFTING = 25
+"""With fewer independent samples, a signal may be drifting."""
+_DRIFT_HORIZON = 30 * 86400.0
+"""Seconds for which it is then allowed to go on like a random walk."""
+
+
+def youth(span: float) -> float:
+    """From 1 for a sample that spans no time to 0 for one that spans all seasons."""
+    return max(0.0, 1 - span / YEAR)
+
+
+def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats, Floats, Floats]:
+    """-> the residuals' centre (2, q), their scatter (2, q), and the tolerances (scales, 2, q).
+
+    `sample` is standardised, and `span` is the seconds from its first row to its last.
+    """
+    values, wander = _levelled(held_out.values, sample.periods)
+    usual = statistics.winsorised(values)
+    centre, scatter = statistics.mean(usual), np.hypot(statistics.deviation(usual), _LEAST_SCATTER)
+    independent = statistics.independent_samples(usual)
+    young = np.array([youth(span * share) for share in (~np.isnan(sample.rows)).mean(axis=0)])
+    model_error = statistics.deviation(sample.rows) * (_MODEL_ERROR + _MODEL_ERROR_YOUNG * young)
+    model_error = np.minimum(model_error, _EXACT * _slow_deviation(usual, scatter))
+    noise = np.clip(_LEAST_NOISE[1] * np.sqrt(3600 / span), *_LEAST_NOISE) * scatter
+    # Noise that spans a coarse sensor's step shows changes smaller than the step.
+    least = np.maximum(noise, 1.2 * statistics.resolution(sample.rows) - scatter[LEVEL])
+    furthest = _FURTHEST * np.fmax.reduce(np.abs(sample.rows - statistics.mean(sample.rows)))
+    drift = _drift(usual, scatter, independent, span)
+    # A relation to signals that only drifted alongside may not last.
+    drift = np.maximum(drift, drift[LEVEL] * statistics.solitude(sample.rows))
+
+    blocks, found = Residuals(values - centre, held_out.slack).unexcused, list[Floats]()
+    while not found or (len(found) < MOST_SCALES and len(blocks) >= _WINDOWS_SEEN * MEDIAN_OF):
+        medians = running_median(blocks)
+        seen = np.fmax.reduce(np.abs(medians), initial=0.0)
+        deviation = statistics.deviation(statistics.winsorised(medians))
+        tail = seen + _TAIL_GROWS * np.maximum(seen - _TAIL_STARTS * deviation, 0)
+        chance = np.minimum(
+            _CHANCE[len(found)] * deviation, _FURTHEST * np.maximum(seen, deviation)
+        )
+        count = np.minimum(independent, np.maximum((~np.isnan(medians)).sum(axis=0) * 0.8, 1))
+        tolerance = np.maximum(tail, chance) * (1 + young * _FEW_SAMPLES / count)
+        # A model misses by up to twice as much for a moment as for long.
+        brevity = 2 - len(found) / (MOST_SCALES - 1)
+        tolerance = np.maximum(tolerance, brevity * model_error) + _WANDER * wander
+        tolerance[LEVEL] = np.minimum(tolerance[LEVEL], furthest)
+        tolerance = np.maximum(tolerance, least) + drift
+        found.append(np.minimum(tolerance, found[-1]) if found else tolerance)
+        blocks = block_means(blocks[: len(blocks) // BLOCK_OF * BLOCK_OF], found[-1])
+    return centre, scatter, np.array(found)
+
+
+def _slow_deviation(residuals: Floats, scatter: Floats) -> Floats:
+    """(n, 2, q) -> (2, q): how much their means over many rows vary, well beyond chance."""
+    rows = max(1, min(BLOCK_OF ** (MOST_SCALES - 1), len(residuals) // 8))
+    blocks = residuals[: len(residuals) // rows * rows].reshape(-1, rows, *scatter.shape)
+    variance = statistics.deviation(statistics.mean(blocks.swapaxes(0, 1))) ** 2
+    return np.sqrt(np.maximum(variance - 2 * scatter**2 / rows, 0))
+
+
+def _drift(residuals: Floats, scatter: Floats, independent: Floats, span: float) -> Floats:
+    """(n, 2, q) -> (2, q): how far a smooth residual that has not settled may yet go."""
+    jitter = statistics.deviation(np.diff(residuals, axis=0)) / np.sqrt(2)
+    drifting = np.maximum(1 - independent / _DRIFTING, 0) * np.maximum(1 - jitter / scatter, 0)
+    allowance: Floats = max(0.0, np.sqrt(_DRIFT_HORIZON / span) - 1) * drifting**2 * scatter
+    return allowance
+
+
+def _levelled(values: Floats, periods: Counts) -> tuple[Floats, Floats]:
+    """-> the residuals with each period of growth moved to the first one's level, so that wear
+    widens no tolerance; and the usual step (2, q) between two periods."""
+    numbers = np.unique(periods)
+    if len(numbers) == 1:
+        return values, np.zeros(values.shape[1:])
+    levels = np.array([statistics.quantiles(values[periods == n], [0.5])[0] for n in numbers])
+    moved = values - (levels - np.nan_to_num(levels[0]))[np.searchsorted(numbers, periods)]
+    (step,) = statistics.quantiles(np.abs(np.diff(levels, axis=0)), [0.5])
+    return moved, np.nan_to_num(step) * (len(numbers) > 2)
