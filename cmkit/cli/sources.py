@@ -118,6 +118,7 @@ def check(config_path: Path, test_alarm: bool, wait: float | None, offline: bool
 def _show_signals(config: "Config", source: str, look: "Look") -> int:
     """Returns how many are in trouble."""
     from cmkit.daemon.probe import Latest
+    from cmkit.engine.spec import check_signals
     from cmkit.settings.asset import Signal
     from cmkit.times import spell_duration
 
@@ -128,6 +129,9 @@ def _show_signals(config: "Config", source: str, look: "Look") -> int:
     for reason, count in context.counts.items():
         click.echo(printable(f"  left out: {count} ({reason})"))
     for asset, own in config.users_of(source).items():
+        if not own.signals and look.latest:
+            with blamed_on(f"{config.path}: assets.{asset}"):
+                check_signals(tuple(look.latest), own)
         tags = own.tags_on(source) if own.signals else {tag: tag for tag in look.latest}
         for name, tag in tags.items():
             signal = own.signals.get(name) or Signal()

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from itertools import compress
 
 import numpy as np
 
@@ -31,8 +30,6 @@ class AssetModel:
         self.note = ""
         self.failure = ""
         """The latest error of its detector or its training, which a finite run exits with."""
-        self.unwatched: list[str] = []
-        """The signals of the config that have no plain limit, and that the model lacks."""
         self._refused_file: str | None = None
         self._training: Training | None = None
         self._wanted_since: float | None = None
@@ -48,7 +45,7 @@ class AssetModel:
 
     def attach(self, runner: Runner) -> None:
         """Give a new runner the model in `file`, which becomes None if it does not fit."""
-        file, self.file, self.unwatched = self.file, None, []
+        file, self.file = self.file, None
         if file:
             self._use(runner, file)
 
@@ -100,11 +97,6 @@ class AssetModel:
             log.warning("%s: %s", self._asset, self.note)
             return
         self.file, self.failure = file, ""
-        spec = runner.spec
-        exempt = {*model.about.columns.watched, *spec.settings.context}
-        exempt.add(spec.running.signal if spec.running else "")
-        limitless = spec.declared & np.isinf(spec.low) & np.isinf(spec.high)
-        self.unwatched = [s for s in compress(spec.signals, limitless) if s not in exempt]
         notes = model.about.notes()
         notes += [f"{s} is not in the model" for s in runner.spec.signals if s not in model.signals]
         self.note = "; ".join(notes)

@@ -13,7 +13,7 @@ from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.times import spell_duration
 
-LINK, SILENCE, DETECTOR, UNLEARNED = "(link)", "(all signals)", "(detector)", "(unlearned) "
+LINK, SILENCE, DETECTOR = "(link)", "(all signals)", "(detector)"
 HISTORY = "(history)"
 """The subjects of the episodes that are raised here."""
 _UNWATCHED = SILENCE, DETECTOR, HISTORY
@@ -42,7 +42,7 @@ class LivenessMonitor:
         """Take over an episode that was open before the restart, if the daemon raised it."""
         if episode.kind == "connection":
             self.link.open[episode.subject] = episode
-        elif episode.subject.startswith((*_UNWATCHED, UNLEARNED, CLOCK, MISDATED)):
+        elif episode.subject.startswith((*_UNWATCHED, CLOCK, MISDATED)):
             self.notices[episode.asset].open[episode.subject] = episode
         else:
             return False
@@ -75,18 +75,6 @@ class LivenessMonitor:
 
     def cannot_judge(self, name: str, problem: str) -> None:
         self.notices[name].start("sensor", DETECTOR, f"is not watched: {problem}")
-
-    def _note_unlearned(self, asset: Asset) -> None:
-        """Name each signal with values that nothing watches, as after it was added."""
-        runner, notices = asset.runner, self.notices[asset.name]
-        unlearned = {UNLEARNED + signal: signal for signal in asset.model.unwatched}
-        for subject in [s for s in notices.open if s.startswith(UNLEARNED) and s not in unlearned]:
-            present = subject.removeprefix(UNLEARNED) in asset.signals
-            notices.end(subject, reason="recovered" if present else "removed")
-        for subject, signal in unlearned.items():
-            if runner and not runner.sensors.faults.episode_of(signal):
-                text = f"{signal} is not watched until the baseline has learned it"
-                notices.start("sensor", subject, text, severity="advisory")
 
     def problems(self) -> list[str]:
         own = (n.open.get(s) for n in self.notices.values() if n.open for s in _UNWATCHED)
@@ -124,8 +112,6 @@ class LivenessMonitor:
             self.link.end(LINK)
 
         for name, asset in self._assets.items():
-            if asset.model.unwatched or self.notices[name].open:
-                self._note_unlearned(asset)
             silent_for = now - max(self._heard[name], up_since)
             if silent_for < 20 and not asset.config.silence:
                 continue  # the usual case, and cheaper to tell than the patience

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cmkit.contracts.episode import EndReason, Episode, Kind
+from cmkit.contracts.episode import Episode, Kind
 from cmkit.daemon.box_clock import BoxClock
 from cmkit.daemon.write_buffer import WriteBuffer
 from cmkit.engine.alarms.episodes import Episodes
@@ -20,9 +20,9 @@ class Notices:
             self._episodes.start(kind, subject, self._clock.now(), message=message, **facts)
             self._writes.record(self._episodes.take_changes())
 
-    def end(self, *subjects: str, reason: EndReason = "recovered") -> None:
+    def end(self, *subjects: str) -> None:
         for subject in self.open.keys() & subjects:
-            self._episodes.end(subject, self._clock.now(), reason)
+            self._episodes.end(subject, self._clock.now())
             self._writes.record(self._episodes.take_changes())
 
     def report(self, kind: Kind, subject: str, text: str) -> None:

@@ -85,7 +85,7 @@ class SenderClocks:
     def correct(self, times: Times, values: Floats) -> tuple[Times, Floats]:
         """times (n,) in order, values (n, q) -> the rows that are on time, or are made so."""
         now = time.monotonic_ns()
-        low, high = self._bounds(times, now)
+        low, high = self._bounds(times, values, now)
         if not self._senders and low <= times[0] and times[-1] <= high:
             return times, values
         present = ~np.isnan(values)
@@ -100,7 +100,7 @@ class SenderClocks:
             due = sender.confirmed and sender.heard == now
             if due and sender.last and self._is_right(sender.last[0], now):
                 self._move_to(sender.last[0], now)
-                low, high = self._bounds(times, now)
+                low, high = self._bounds(times, values, now)
                 break
         on_time = times[(times >= low) & (times <= high)]
         parts: list[Part] = [([], on_time, np.empty((len(on_time), 0)))]
@@ -116,7 +116,7 @@ class SenderClocks:
             if not sender.confirmed and sender.heard < oldest:
                 self.left_out += self._senders.pop(column).held
 
-    def _bounds(self, times: Times, now: int) -> tuple[int, int]:
+    def _bounds(self, times: Times, values: Floats, now: int) -> tuple[int, int]:
         timeline, box = self._asset.timeline, self._box.now()
         slack = max(_CONFIRM, round(timeline.patience * timeline.period) if timeline else 0)
         low = max(self._asset.floor or 0, EARLIEST)
@@ -126,10 +126,15 @@ class SenderClocks:
             timeline.trusted_until = box + slack
         if self._lead is not None:
             return low, max(box, now + self._lead) + slack
-        if times[-1] > box + _HOUR:
-            # Rows of the present show that the box is right, and so those far beyond are wrong.
-            leaps = (np.abs(times[:-1] - box) < _PRESENT) & (np.diff(times) > _HOUR)
-            return low, int(times[leaps.argmax()]) if leaps.any() else _NEVER
+        if times[-1] > box + _PRESENT and (present := np.abs(times - box) < _PRESENT).any():
+            # Rows of the present show that the box is right. Those far beyond are then wrong,
+            # unless all signals get there step by step, as in a backlog.
+            leaps = present[:-1] & (np.diff(times) > _HOUR)
+            if leaps.any():
+                return low, int(times[leaps.argmax()])
+            sent = ~np.isnan(values)
+            if sent[times > box + _PRESENT].any(axis=0).sum() == 1 < sent.any(axis=0).sum():
+                return low, box + slack
         return low, _NEVER
 
     def _suspect(self, samples: Samples, low: int, now: int) -> None:

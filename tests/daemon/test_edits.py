@@ -42,7 +42,7 @@ def test_a_standing_fault_stays_one_episode_and_is_not_learned(site, change):
         site.run(300, at_once=20).fault["vib"] = 12
         site.run(30, at_once=5)
         name = {"renamed": "velocity", "names traded": "flow"}.get(change, "vibration")
-        assert site.episodes("top_signal IS NOT NULL") == [
+        assert site.episodes("top_signal != 'amps'") == [
             ("machine", name, "recovered"),
             ("machine", name, None),
         ]
@@ -70,13 +70,16 @@ def test_a_standing_fault_is_not_learned_from_rows_that_a_step_back_dated_before
         assert site.asset.runner.training_set().rows == pytest.approx(100, abs=5)
 
 
-def test_an_added_signal_is_said_to_be_unwatched(site):
+def test_an_added_signal_is_said_to_be_unwatched_until_it_is_learned(site):
     with site:
         site.learn().reload(config(SIGNALS | {"amps": '"amps"'}))
-        message = "pump: amps is not watched until the baseline has learned it"
-        assert site.run(3).episodes(columns="message, end_reason") == [(message, None)]
-        site.reload(config())
-        assert site.run(3).episodes(columns="message, end_reason") == [(message, "removed")]
+        ((message,),) = site.run(30, at_once=5).episodes(columns="message")
+        assert message.startswith("pump: amps") and "not watched" in message
+        site.run(700, at_once=20).fault["amps"] = 60
+        assert site.run(30, at_once=5).episodes() == [
+            ("sensor", "amps", "recovered"),
+            ("machine", "amps", None),
+        ]
 
 
 def test_a_renamed_signal_keeps_its_samples_and_its_sensor_episode(site):

@@ -60,6 +60,12 @@ class Sensors(Checkpointable):
         longest |= {s: a.longest_repeat for s, a in traits.angles.items() if a.longest_repeat}
         self.expected = self.spec.declared | np.isin(signals, columns.watched)
         self.unlearned = np.isin(signals, columns.empty)
+        if model:
+            # A signal that was added since has only its limits, if any, to watch it.
+            spec = self.spec
+            gate = spec.running.signal if spec.running else ""
+            added = ~np.isin(signals, [*model.signals, *spec.settings.context, gate])
+            self.unlearned |= added & spec.declared & np.isinf(spec.low) & np.isinf(spec.high)
         self._has_unlearned = bool(self.unlearned.any())
         self.window = model.shape.window if model else 0
         usual = np.array([longest.get(name, _NEVER // 8) for name in signals])
