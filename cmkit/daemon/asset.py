@@ -157,11 +157,11 @@ class Asset:
 
     def take_live(self, times: Times, values: Floats) -> None:
         """Like `take`, and reduces the samples if the asset learned from a slower history."""
-        if not (self.handover.done and self.runner and self.timeline):
+        if not (self.handover.done and self.runner):
             self.take(times, values)
             return
         was_fast = self.handover.fast
-        reducer = self.handover.reducer(self.runner.spec, self.timeline.last_time, self._recent)
+        reducer = self.handover.reducer(self.runner, self._recent)
         rows = reducer.push(times, values)
         if self.handover.fast != was_fast:
             self._follow_handover()

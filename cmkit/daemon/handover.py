@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from cmkit.contracts.source import Floats, Times
-from cmkit.engine.align.reduction import Reducer
+from cmkit.daemon.reduction import Reducer
 from cmkit.engine.checkpoint import Snapshot
+from cmkit.engine.runner import Runner
 from cmkit.engine.spec import AssetSpec
 
 _MOST_HELD_VALUES, _BLOCK_COST = 2**18, 50
@@ -55,8 +56,9 @@ class Handover:
         held, self.held, self._held_values = self.held, deque(), 0
         return _joined(held) if held else None
 
-    def reducer(self, spec: AssetSpec, beat: int, recent: Callable[[], Iterable[Rows]]) -> Reducer:
-        """`beat` is the time of the asset's last row, and `recent` gives the rows before it."""
+    def reducer(self, runner: Runner, recent: Callable[[], Iterable[Rows]]) -> Reducer:
+        """`recent` gives the asset's last stored rows."""
+        spec, beat = runner.spec, runner.preprocessor.aligner.last_time
         if not self._reducer or _form(self._reducer.spec) != _form(spec):
             self._reducer = Reducer(spec, beat)
             if self._saved.get("form") == _form(spec):
@@ -65,6 +67,8 @@ class Handover:
                 self._reducer.fast = self._reducer.fast or None  # the sender may be faster now
             elif rows := list(recent()):
                 self._reducer.learn(*_joined(rows))
+            elif runner.model:
+                self._reducer.learn_from(runner.model)
         self._reducer.spec = spec
         return self._reducer
 

@@ -51,9 +51,7 @@ class Health:
             health.problems += [] if problem else group.problems()
             standing = list(group.context.problems.items())
             health.notes += [redact(f"source {group.name}: {s}: {p}") for s, p in standing[:50]]
-            health.notes += [
-                redact(note) for notes in group.history_notes.values() for note in notes
-            ]
+            health.notes += map(redact, group.histories.notes)
         for sender in senders:
             health.sinks[sender.name] = {
                 "up": not sender.error,

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,14 @@ from cmkit.config import Config
 from cmkit.contracts.episode import AssetState, Episode
 from cmkit.contracts.source import Floats, Times
 from cmkit.daemon.asset import Asset
-from cmkit.daemon.liveness import DOWN_SECONDS, HISTORY, link_problem
+from cmkit.daemon.box_clock import BoxClock
+from cmkit.daemon.liveness import DOWN_SECONDS, HISTORY, LivenessMonitor, link_problem
 from cmkit.daemon.notices import Notices
 from cmkit.daemon.period_search import PeriodSearch
 from cmkit.daemon.resume import take_over
 from cmkit.daemon.routing import Router
 from cmkit.daemon.source_runner import SourceRunner
+from cmkit.engine.align.period import HEAD_ROWS
 from cmkit.engine.derive.computed import scaled
 from cmkit.engine.spec import AssetSpec
 from cmkit.store import AssetStatus
@@ -31,8 +33,65 @@ _UNBROKEN_PERIODS = 10
 """A fault in the history's last row still stands, if that row is no older than this."""
 
 
-def wants_history(asset: Asset) -> bool:
-    """Starts the asset afresh if it has `history`, and has only learned from live data so far."""
+class Histories:
+    """Those of one live source's assets."""
+
+    def __init__(
+        self,
+        config: Config,
+        liveness: LivenessMonitor,
+        clock: BoxClock,
+        guarded: Callable[..., None],
+        wake: Callable[[], None],
+    ) -> None:
+        """`guarded(asset, rows, work, *arguments)` runs the work, and contains its errors."""
+        self._config, self._liveness, self._clock = config, liveness, clock
+        self._guarded, self._wake = guarded, wake
+        self.readers: list[HistoryReader] = []
+        self.notes: list[str] = []
+        """What the finished ones reported, such as a missing tag."""
+
+    @property
+    def failure(self) -> str | None:
+        return next((f"source {r.name}: {r.failure}" for r in self.readers if r.failure), None)
+
+    def start(self, assets: Iterable[Asset]) -> None:
+        wanted: dict[str, dict[str, Asset]] = {}
+        notices, now = self._liveness.notices, self._clock.now()
+
+        def enlist(asset: Asset) -> None:
+            if _begin(asset) and asset.config.history:
+                wanted.setdefault(asset.config.history, {})[asset.name] = asset
+            else:
+                notices[asset.name].end(HISTORY)
+
+        for asset in assets:
+            self._guarded(asset, 0, enlist, asset)
+        self.readers = [
+            HistoryReader(name, self._config, own, notices, now, self._wake)
+            for name, own in wanted.items()
+        ]
+
+    def step(self, live: bool) -> Iterator[tuple[Asset, Times, Floats]]:
+        """-> the live rows that have waited, of each asset that is handed over now."""
+        for reader in self.readers:
+            for asset, times, values in reader.take():
+                self._guarded(asset, len(times), asset.take, times, values)
+            for asset in reader.due():
+                self._guarded(asset, HEAD_ROWS, _conclude, asset, self._clock.now(), live)
+                self._liveness.hear(asset.name, 0.0)
+                if held := asset.handover.release():
+                    yield asset, *held
+            self.notes += [] if reader.assets else reader.notes()
+        self.readers = [reader for reader in self.readers if reader.assets]
+
+    def stop(self) -> None:
+        for reader in self.readers:
+            reader.stop()
+
+
+def _begin(asset: Asset) -> bool:
+    """Whether it is to read its history. What it has learned from live data is then dropped."""
     handover, runner = asset.handover, asset.runner
     if handover.reading or handover.done or not asset.config.history:
         handover.reading &= bool(asset.config.history)
@@ -143,10 +202,10 @@ class HistoryReader:
         return reader
 
 
-def conclude(asset: Asset, now: int, live: bool) -> None:
+def _conclude(asset: Asset, now: int, live: bool) -> None:
     """End the history. The asset may then want a model."""
     handover = asset.handover
-    if len({int(time) for times, _ in asset.search.head for time in times[:2]}) == 1:
+    if len({int(at) for times, _ in asset.search.head for at in (times[0], times[-1])}) == 1:
         asset.search.head = []
     asset.finish()
     handover.reading = False

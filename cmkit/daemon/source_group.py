@@ -11,11 +11,11 @@ import numpy as np
 from cmkit.config import Config
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Block, Floats, Receipt, Times
-from cmkit.daemon import history
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.box_clock import BoxClock
 from cmkit.daemon.clock_episodes import ClockEpisodes
-from cmkit.daemon.liveness import HISTORY, HUNG_SECONDS, LivenessMonitor, stuck_for
+from cmkit.daemon.history import Histories, status_while_reading
+from cmkit.daemon.liveness import HUNG_SECONDS, LivenessMonitor, stuck_for
 from cmkit.daemon.merging import Merge, Merger
 from cmkit.daemon.micro_batcher import MicroBatcher, Share
 from cmkit.daemon.resume import load_checkpoint, resume
@@ -55,9 +55,7 @@ class SourceGroup:
         merger: Merger,
         wake: Callable[[], None],
     ) -> None:
-        self._config, self._merger, self._wake = config, merger, wake
-        self.histories: list[history.HistoryReader] = []
-        self.history_notes: dict[str, list[str]] = {}
+        self._config, self._merger = config, merger
         self.name, self._writes, self._guard, self._clock = name, writes, guard, clock
         self.context = config.source_context(name)
         self._new_reader: Callable[[], SourceRunner] = lambda: SourceRunner(
@@ -74,6 +72,7 @@ class SourceGroup:
             name: ClockEpisodes(asset, self._clocks[name], self.liveness.notices[name])
             for name, asset in self.assets.items()
         }
+        self.histories = Histories(config, self.liveness, clock, self._guarded, wake)
         self._intakes: dict[str, WaveformIntake] = {}
         """For the assets that have waveforms, or may turn out to."""
         self.ended = False
@@ -91,7 +90,7 @@ class SourceGroup:
     @property
     def done(self) -> bool:
         # A recording does not wait for ever for a history that fails.
-        failed = not self.reader.source.live and any(one.failure for one in self.histories)
+        failed = not self.reader.source.live and bool(self.histories.failure)
         return (self.ended and not self._waiting) or failed
 
     @property
@@ -105,9 +104,8 @@ class SourceGroup:
         """Why a run that has ended was no success, if it was not."""
         if self.reader.error:
             return f"source {self.name}: {self.reader.error}"
-        for reader in self.histories:
-            if reader.failure:
-                return f"source {reader.name}: {reader.failure}"
+        if failure := self.histories.failure:
+            return failure
         sent = {tag for tags in self._tags_seen for tag in tags}
         for name, asset in self.assets.items():
             if problem := asset.model.failure or asset.too_many_gaps:
@@ -124,7 +122,7 @@ class SourceGroup:
         status = self.assets[name].status()
         why = self.liveness.why_blind(name)
         if self.assets[name].handover.reading:
-            return history.status_while_reading(status, why)
+            return status_while_reading(status, why)
         # At a stop, the state that it had stays on record.
         if name in self.liveness.blind and (why or not self.reader.stopping):
             return replace(status, state="no-data", note=why or self.assets[name].model.note)
@@ -158,20 +156,13 @@ class SourceGroup:
             self._guarded(asset, _MANY_ROWS, take_up, asset)
             self._judged_before[name] = asset.newest
         self.offer_models(self._writes.store.active_models())
-        self._start_histories()
+        self.histories.start(self.assets.values())
         self.liveness.nothing_comes()
-        for asset in self.assets.values():
+        for name, asset in self.assets.items():
             if asset.has_several_sources:
+                take, merged = partial(self._take_guarded, asset), self._config.assets[name]
                 finish = partial(self._guarded, asset, _MANY_ROWS, self._finish_asset, asset)
-                self._merger.enter(
-                    Merge(
-                        asset,
-                        self._config.assets[asset.name],
-                        self._inputs(asset),
-                        partial(self._take_guarded, asset),
-                        finish,
-                    )
-                )
+                self._merger.enter(Merge(asset, merged, self._inputs(asset), take, finish))
 
     def start_reading(self) -> None:
         """Call once all groups have started, so that it is known what each asset has."""
@@ -190,15 +181,15 @@ class SourceGroup:
 
     def stop(self) -> None:
         self.reader.stop()
-        for reader in self.histories:
-            reader.stop()
+        self.histories.stop()
 
     def step(self, trainer: Trainer) -> None:
         live = self.reader.source.live
-        if self.histories and not self.reader.stopping:
-            self._read_histories()
+        if self.histories.readers and not self.reader.stopping:
+            for asset, times, values in self.histories.step(live):
+                self._guarded(asset, len(times), self._take, asset, times, values, live)
         # A recording can simply wait.
-        busy = self._waiting or self._writes.error or self.histories
+        busy = self._waiting or self._writes.error or self.histories.readers
         if not self.ended and (live or not (busy or self._merger.is_full(self.name))):
             finished = self.reader.finished
             blocks, receipts = self.reader.take()
@@ -287,36 +278,6 @@ class SourceGroup:
         return config.tags_for(
             self.name, self._inputs(asset) if asset.name in self.assets else config.tags
         )
-
-    def _start_histories(self) -> None:
-        wanted: dict[str, dict[str, Asset]] = {}
-
-        def enlist(asset: Asset) -> None:
-            if history.wants_history(asset) and asset.config.history:
-                wanted.setdefault(asset.config.history, {})[asset.name] = asset
-            else:
-                self.liveness.notices[asset.name].end(HISTORY)
-
-        for asset in self.assets.values():
-            self._guarded(asset, 0, enlist, asset)
-        notices, now = self.liveness.notices, self._clock.now()
-        self.histories = [
-            history.HistoryReader(name, self._config, assets, notices, now, self._wake)
-            for name, assets in wanted.items()
-        ]
-
-    def _read_histories(self) -> None:
-        live = self.reader.source.live
-        for reader in self.histories:
-            for asset, times, values in reader.take():
-                self._guarded(asset, len(times), asset.take, times, values)
-            for asset in reader.due():
-                self._guarded(asset, _MANY_ROWS, history.conclude, asset, self._clock.now(), live)
-                self.liveness.hear(asset.name, 0.0)
-                if held := asset.handover.release():
-                    self._guarded(asset, len(held[0]), self._take, asset, *held, live)
-        self.history_notes |= {one.name: one.notes() for one in self.histories if not one.assets}
-        self.histories = [reader for reader in self.histories if reader.assets]
 
     def _take_guarded(self, asset: Asset, times: Times, values: Floats, live: bool) -> None:
         values = scaled(values, self._inputs(asset), self._config.assets[asset.name].signals)

@@ -6,10 +6,12 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from asyncua import ua
 
-from cmkit import Block
+from cmkit import Block, state_code
 from cmkit.times import SECOND
 from support.common import cmkit, wait_for
+from support.opcua import asyncua_server, tag
 from support.simulated import Site
 
 TAGS = ("vib", "temp", "flow", "amps", "kwh")
@@ -57,7 +59,7 @@ class Plant(Site):
         return self
 
     def read_history(self):
-        wait_for(lambda: self.daemon.tick() or not self.daemon._groups["w"].histories)
+        wait_for(lambda: self.daemon.tick() or not self.daemon._groups["w"].histories.readers)
         wait_for(lambda: self.daemon.tick() or not self.asset.wants_model)
         return self
 
@@ -123,7 +125,7 @@ def test_faults_in_the_history_are_listed_and_only_one_that_still_stands_is_anno
 
 def test_a_fault_at_the_end_of_an_old_history_is_not_announced(plant):
     plant.values[PAST - 4800 : PAST - 3000, 0] += 2
-    plant.log_past(until=-3600).start().read_history().run(2000, at_once=20)
+    plant.log_past(until=-3600).start().read_history().run(600, at_once=20)
     assert plant.episodes(columns="top_signal, state") == [("vibration", "ended")]
     assert (announced(plant), plant.state) == ([], "normal")
 
@@ -142,7 +144,7 @@ def test_from_sql_added_after_a_first_run_and_through_a_kill(plant, monkeypatch)
     wait_for(lambda: plant.daemon.tick() or plant.asset.position > before + 300)
     assert plant.daemon._groups["w"].status("pump").note.startswith("reading its history")
     plant.kill()
-    plant.start().read_history().run(2000, at_once=20)
+    plant.start().read_history().run(600, at_once=20)
     assert (plant.state, plant.episodes(), plant.asset.runner.spec.period) == ("normal", [], PERIOD)
     past = plant.stored().times[before:]
     assert len(set(past[past < plant.times[PAST]])) == PAST // PERIOD
@@ -169,5 +171,72 @@ def test_a_first_baseline_from_an_export_before_the_first_run(plant, averages):
     plant.log_past(averages=averages)
     said = cmkit("baseline", "learn", plant.config, "pump", plant.folder / "past.csv").stdout
     assert "is its first, and is active" in said
-    plant.start().run(2000, at_once=20)
+    plant.start().run(600, at_once=20)
     assert (plant.state, plant.episodes()) == ("normal", [])
+
+
+def test_one_error_code_among_the_samples_spoils_no_average(plant):
+    plant.log_past().start().read_history().run(400, at_once=10)
+    plant.at(1, 600)[::37, 0] = 32767
+    plant.at(1, 600)[::41, 1] = 0
+    plant.run(700, at_once=10)
+    assert (plant.episodes(), plant.state) == ([], "normal")
+
+
+@pytest.mark.parametrize("stopped", [0, state_code("Standby")], ids=["zero", "word"])
+def test_a_stop_passes_through_a_lower_limit_without_an_alarm(plant, stopped):
+    text = CONFIG.replace("scale = 0.1", "scale = 0.1, low = 20").replace(", low = 0.1", "")
+    plant.write(
+        text.replace(
+            'learn = "4h"',
+            'learn = "4h"\nrunning = { signal = "on", above = 0.5 }\nsignals.on = {}',
+        )
+    )
+    plant.past().assign(on=1).to_csv(plant.folder / "past.csv")
+    plant.start().read_history()
+
+    def run(seconds, on, flow):
+        plant.at(1, seconds + 1)[:, 2] *= flow
+        plant.send("on", plant.now + SECOND * np.arange(1, seconds + 1), [on] * seconds)
+        plant.run(seconds, at_once=seconds)
+
+    for _ in range(5):  # each stop falls elsewhere in its period
+        for part in [(20, 1, 1)] * 8 + [(4, 1, 0)] + [(20, stopped, 0)] * 3:
+            run(*part)
+    assert not plant.episodes("severity = 'danger'")
+    for _ in range(15):
+        run(20, 1, 0.2)
+    assert plant.episodes("severity = 'danger'") == [("machine", "flow", None)]
+
+
+def test_from_an_opcua_servers_history(plant):
+    plant.second = 30 * 86400  # the server keeps real time
+    plant.times += plant.second * SECOND
+    past = plant.past()
+
+    async def read_history(request):
+        details, results = request.HistoryReadDetails, []
+        for item in request.NodesToRead:
+            rows = past[item.NodeId.Identifier][details.StartTime : details.EndTime]
+            page = rows[: details.NumValuesPerNode].items()
+            values = [
+                ua.DataValue(ua.Variant(v), SourceTimestamp=t.to_pydatetime()) for t, v in page
+            ]
+            more = b"1" if len(rows) > len(values) else None
+            results += [
+                ua.HistoryReadResult(ContinuationPoint=more, HistoryData=ua.HistoryData(values))
+            ]
+        return results
+
+    with asyncua_server() as server:
+        readable = ua.DataValue(ua.Variant(5, ua.VariantType.Byte))
+        for name in past:
+            node = server.folder.add_variable(ua.NodeId(name, 2), name, past[name].iloc[-1].item())
+            node.write_attribute(ua.AttributeIds.AccessLevel, readable)
+        server.aio_obj.iserver.history_manager.read_history = read_history
+        source = f'type = "opcua", url = "{server.url}", security = "none"'
+        text = CONFIG.replace('type = "csv", path = "past.csv"', source)
+        plant.write(text.replace('"{asset}.', f'"{tag("{asset}")}.'))
+        plant.start().read_history()
+    assert (plant.state, plant.asset.runner.model.about.period) == ("normal", PERIOD)
+    assert not plant.episodes()

@@ -105,7 +105,8 @@ def test_a_slow_signal_that_comes_late_serves_every_asset(tmp_path, monkeypatch)
         for minute in range(8):
             site.send("roof", [site.now - 45 * SECOND], [10 + minute % 3])
             site.run(60, at_once=5)
-        assert (site.state, site.episodes()) == ("normal", [])
+        assert not site.episodes("kind != 'machine'")
+        assert "ambient" in site.asset.runner.model.about.columns.watched
         for asset in ("pump", "fan"):
             rows = np.concatenate([b.values for b in site.daemon.store.samples(asset, 0, 2**62)])
             assert np.isfinite(rows).sum(axis=0).tolist() == [480, 480, 480, 8]

@@ -144,3 +144,18 @@ def test_a_config_knows_every_features_name():
     names = Features(48000, "g", defects, 0.01).units
     assert all(is_feature(f"de_x_{name}", ["de_x"]) for name in names)
     assert not is_feature("de_x_temp", ["de_x"]) and not is_feature("nde_rms", ["de_x"])
+
+
+def test_a_waveform_and_a_scaled_value_from_two_sources(tmp_path, monkeypatch):
+    other = '{ tag = "temp", source = "other", scale = 0.5, high = 40 }'
+    rig = Rig(tmp_path, monkeypatch, SIGNALS | {"temperature": other}, **MACHINE)
+    rig.config.write_text(
+        'sources.other = { type = "wire", switch = "o" }\n' + rig.config.read_text()
+    )
+    with rig:
+        rig.run(60, at_once=2)
+        assert not rig.episodes()
+        rig.fault["temp"] = 100
+        rig.run(60, at_once=2)
+        assert rig.episodes() == [("machine", "temperature", None)]
+        assert np.nanmax(rig.stored().columns(["temperature"])) == pytest.approx(50, abs=2)

@@ -1,4 +1,7 @@
-"""Reduces live samples to one row a period, of the same make as the history's rows."""
+"""Reduces live samples to one row a period, of the same make as the history's rows.
+
+It is no engine stage: when a row comes depends on when its samples did. The rows are stored.
+"""
 
 import numpy as np
 
@@ -6,7 +9,9 @@ from cmkit.contracts.source import Floats, Times
 from cmkit.contracts.states import is_state_code
 from cmkit.engine.align.averaging import Averaging
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.derive.codes import is_listed
 from cmkit.engine.gate.stops import gate_margin
+from cmkit.engine.learn.model import Model
 from cmkit.engine.spec import LIMIT_ON_ROWS, AssetSpec, lateness_of
 from cmkit.engine.streaks import Flags, fill_forward
 from cmkit.times import SECOND
@@ -52,9 +57,21 @@ class Reducer(Checkpointable):
     def learn(self, times: Times, values: Floats) -> None:
         """The history's last rows: times (n,) in order, values (n, q)."""
         if len(times):
-            rows = self._held(values)[np.unique((times - times[0]) // self._period, True)[1]]
-            runs = self._runs(rows)
-            self.averaging.learn(np.diff(rows, axis=0)[runs[1:] & runs[:-1]])
+            firsts = np.unique((times - times[0] + self._period // 2) // self._period, True)[1]
+            rows = self._held(values)[firsts]
+            runs = self._runs(values)[firsts]
+            self._learn(np.diff(rows, axis=0)[runs[1:] & runs[:-1]])
+
+    def learn_from(self, model: Model) -> None:
+        """For a model that was learned from files, whose rows are not stored."""
+        own = np.concatenate([np.diff(run, axis=0) for run in model.load_sample().runs])
+        steps = np.full((len(own), len(self.spec.signals)), np.nan)
+        steps[:, self.spec.columns(model.about.columns.modelled)] = own
+        self._learn(steps)
+
+    def _learn(self, steps: Floats) -> None:
+        levels = np.where(self._levels(), steps, np.nan)
+        self.averaging.learn(self.spec.computed.blanked(levels, np.nan))
 
     def push(self, times: Times, values: Floats) -> tuple[Times, Floats]:
         """times (n,) in order, values (n, q) -> the rows that are due."""
@@ -113,9 +130,11 @@ class Reducer(Checkpointable):
             return np.full(len(self.spec.signals), np.nan)
         if not self.averaging.settled:
             self._compare(first, last)
-        distance = np.where(np.isnan(values), np.inf, np.abs(times - middle)[:, None])
+        good = self._readings(self._values)[first:last]
+        # A code is passed on only if it lasts, and the stages then take it for a sensor's fault.
+        usable = (good | ~good.any(axis=0) | is_state_code(values)) & ~np.isnan(values)
+        distance = np.where(usable, np.abs(times - middle)[:, None], np.inf)
         nearest = values[distance.argmin(axis=0), np.arange(values.shape[1])]
-        good = self._readings(values)
         means = np.where(good, values, 0).sum(axis=0) / np.maximum(good.sum(axis=0), 1)
         averaged = self._levels() & self.averaging.averaged & good.any(axis=0)
         return np.asarray(np.where(averaged, means, nearest))
@@ -124,7 +143,7 @@ class Reducer(Checkpointable):
         times, held = self._times, self._held(self._values)
         earlier = np.searchsorted(times, times[first:last] - self._period, "right") - 1
         near = (earlier >= 0) & (times[first:last] - times[earlier] < 1.25 * self._period)
-        if near.mean() > 0.5 and self._runs(held[:last]).all():
+        if near.mean() > 0.5 and self._runs(self._values[:last]).all():
             self.averaging.observe((held[first:last] - held[earlier])[near])
 
     def _breaches(self, end: int) -> dict[str, tuple[list[int], Floats]]:
@@ -135,7 +154,7 @@ class Reducer(Checkpointable):
         count = np.searchsorted(self._times, end)
         times, sent = self._times[:count], self._values[:count]
         held = spec.computed.filled(self._held(sent))
-        runs = self._runs(held)
+        runs = self._runs(sent)
         for aspect, bounds in spec.limits.items():
             for column in np.flatnonzero(np.isfinite(bounds)).tolist():
                 inputs, upper = spec.computed.inputs.get(column, [column]), "high" in aspect
@@ -156,20 +175,30 @@ class Reducer(Checkpointable):
         return max(least, min(round(given * SECOND), self._period // 2))
 
     def _readings(self, values: Floats) -> Flags:
-        """(n, q): values that may go into an average."""
-        inside = (values >= self.spec.least) & (values <= self.spec.most)
-        return inside & ~is_state_code(values)
+        """(n, q): values that may go into an average. One error code would swamp it."""
+        spec = self.spec
+        good: Flags = (values >= spec.least) & (values <= spec.most) & ~is_state_code(values)
+        listed = is_listed(values)
+        for column in np.flatnonzero((listed | (values == 0)).any(axis=0)):
+            seen, own = spec.traits.readings.get(spec.signals[column]), values[:, column]
+            if seen and np.isinf(spec.least[column]):
+                span = seen.high - seen.low
+                code = listed[:, column] & ((own < seen.low - span) | (own > seen.high + span))
+                lasting_too = seen.zero_is_code and column != spec.gate_column
+                dropout = (own == 0) if lasting_too else _single_zeros(own) & (seen.low > span)
+                good[:, column] &= ~(code | dropout)
+        return good
 
     def _held(self, values: Floats) -> Floats:
         return fill_forward(values, self._readings(values), np.full(values.shape[1], np.nan))
 
-    def _runs(self, held: Floats) -> Flags:
-        """(n,): False where the gate says that the machine stands."""
+    def _runs(self, values: Floats) -> Flags:
+        """values (n, q), as sent -> (n,): False where the gate says that the machine stands."""
         if not (running := self.spec.running):
-            return np.ones(len(held), np.bool_)
-        return ~(
-            gate_margin(running, self.spec.computed.filled(held)[:, self.spec.gate_column]) <= 0
-        )
+            return np.ones(len(values), np.bool_)
+        held = fill_forward(values, ~np.isnan(values), np.full(values.shape[1], np.nan))
+        gate = self.spec.computed.filled(held)[:, self.spec.gate_column]
+        return ~(gate_margin(running, gate) <= 0)
 
     def _levels(self) -> Flags:
         spec, given = self.spec, self.spec.settings.signals
@@ -188,3 +217,11 @@ def _lasting(times: Times, beyond: Flags, delay: int | None) -> Flags:
         lasted = len(own) >= LIMIT_ON_ROWS if delay is None else np.ptp(times[own]) >= delay
         lasting[own] = lasted
     return lasting
+
+
+def _single_zeros(values: Floats) -> Flags:
+    """values (n,) -> zeros between other samples. One at either end may belong to a stop."""
+    places = np.flatnonzero(~np.isnan(values))
+    zero, single = values[places] == 0, np.zeros(len(values), np.bool_)
+    single[places[1:-1]] = zero[1:-1] & ~zero[:-2] & ~zero[2:]
+    return single
