@@ -115,10 +115,12 @@ class Detector(Learned, ABC):
     hysteresis: ClassVar[float] = 0.9
     """An alarm clears once the score stays below this share of the limit."""
 
-    residuals: ClassVar[bool] = False
-    """True to get what each signal's expected value leaves, in deviations of that residual. The
-    host then judges slow drift and levels itself, also in runs too short for a window. Waveforms
-    and `adapt` have no expected values."""
+    residuals: ClassVar[bool] = True
+    """It gets what each signal's expected value leaves, in deviations of that residual, and the
+    host judges levels and slow drift, also in runs too short for a window. Unless `folds` is 0,
+    the host also takes from each window as much of its mean as it tolerates, cuts off glitches
+    and leaves out the context. With False, it gets the signals themselves and judges alone, as it
+    always does on waveforms and with `adapt`."""
 
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:
         """Choose what the user left open. The host applies the user's stride afterwards."""
@@ -159,6 +161,11 @@ class AdaptiveDetector(Detector):
 
 
 class Scorer(Learned, ABC):
+    @property
+    def highest(self) -> float:
+        """The score that no window can exceed, once fitted. The limit is kept below it."""
+        return np.inf
+
     def fit(self, healthy: Healthy, rebuild: Callable[[Windows], Floats]) -> None:
         """Learn what healthy differences look like, if the measure needs that."""
 

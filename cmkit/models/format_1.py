@@ -34,5 +34,8 @@ def converted(model: Model) -> Model:
     if about.learning.detector and about.learning.detector.type == "innovation":
         new = fit_model(about, model.centre, model.spread, sample, {}, lambda done: None)
         return replace(new, id=model.id, modes=model.modes, load_sample=model.load_sample)
+    if model.out_of_reach:
+        warning = "its limit is above its scorer's highest value, so it never alarms; train again"
+        about = about.model_copy(update={"left_out": (warning,)})
     expectation = expectation_of(about, model.centre, model.spread, sample)
     return replace(model, about=about, expectation=expectation)

@@ -67,7 +67,7 @@ def test_a_live_period_is_corrected_and_learning_keeps_its_rows(site):
 
 
 def test_the_status_tells_a_filling_window_and_a_clean_stop_from_no_data(site):
-    site.write(config(detector='"pca"', window=30))
+    site.write(config(detector='"nearest"', window=30))
     with site:
         site.learn().mute = set(LEVELS)
         site.run(10).mute = set()

@@ -129,8 +129,8 @@ def test_rows_without_a_verdict_are_blind_under_an_open_alarm_too():
     frame = recording(0)
     frame.loc[frame.index[1500:], ["flow", "fault"]] += [5, 1]
     frame = frame[(np.arange(2000) < 1600) | (np.arange(2000) % 100 < 40)]
-    settings = {"detector": "pca", "window": 30, "stride": 1}
-    grade = evaluate([Recording(frame, "fault", 600)], {"pca": settings}).totals["pca"]
+    settings = {"detector": "nearest", "window": 30, "stride": 1}
+    grade = evaluate([Recording(frame, "fault", 600)], {"slow": settings}).totals["slow"]
     judged = len(api.scan(frame.drop(columns="fault"), 600, **settings).scores)
     assert grade.blind_rows == len(frame) - 600 - judged >= 3 * 29
     assert grade.found_rows <= grade.faulty_rows - 3 * 29

@@ -37,6 +37,8 @@ class Tolerances(NamedTuple):
     """(q,): the standard deviation of a healthy row's RELATION residual."""
     window_limit: Floats
     """(): the limit of the detector that judges windows of those residuals."""
+    window_parts: Floats
+    """(q,): the limits of each signal's part in its score. Infinite if it scores each by itself."""
 
 
 def running_median(blocks: Floats) -> Floats:

@@ -7,9 +7,11 @@ import numpy as np
 from cmkit.contracts.detector import Scores, Windows
 from cmkit.contracts.source import Floats
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.detect.levelling import glitches
 from cmkit.engine.detect.levels import RATIO, SHIFT, Recovery, Scale
 from cmkit.engine.expect.expectation import RELATION
 from cmkit.engine.expect.stage import Expected, ExpectStage
+from cmkit.engine.learn.calibration import parts
 from cmkit.engine.learn.model import Model
 from cmkit.engine.streaks import Counts, Flags, fill_forward, streak
 
@@ -54,10 +56,12 @@ class RowScorer(Checkpointable):
         self._least = np.zeros(width) if least_change is None else least_change
         self.expect = ExpectStage(model.expectation) if model.expectation else None
         self.scale: Scale | None = None
-        self.recovery = Recovery()
+        self.recovery, self._fitted = Recovery(), model.fitted
         if model.expectation and model.tolerances:
             levels = np.maximum(model.tolerances.levels * model.limit, self._least)
             self.scale = Scale(levels, model.expectation.precision)
+            drift = levels[0, RELATION] / model.tolerances.scatter
+            self._fitted = model.fitted and model.fitted.allowing(drift)
         self.inputs, self.expected = np.empty((2, 0, width))
         """The latest rows of the run: as the detector takes them, and as they were expected."""
         self.present_for = np.zeros(width, np.int64)
@@ -106,6 +110,8 @@ class RowScorer(Checkpointable):
         levels = self.recovery.step(deviations[:, RATIO])
         # An abnormal signal tells nothing of what the others should be.
         abnormal = levels > 1
+        if self._fitted and self._fitted.drift is not None:
+            abnormal |= glitches(expected.relation / model.tolerances.scatter, self._fitted.drift)
         healthy, residual = expected.values(missing | abnormal)
         residual = np.where(abnormal, expected.residuals.values[:, RELATION], residual)
         inputs = np.where(missing, 0.0, residual / model.tolerances.scatter)
@@ -131,6 +137,8 @@ class RowScorer(Checkpointable):
         assert tolerances
         score, blame = self._score(windows)
         own = blame * (score / tolerances.window_limit / blame.max(axis=1).clip(1e-300))[:, None]
+        if np.isfinite(tolerances.window_parts).any():
+            own = np.maximum(own, parts(Scores(score, blame)) / tolerances.window_parts)
         if self._least.any():
             own *= np.ptp(windows.view, axis=1) * tolerances.scatter >= 2 * self._least
         if broken is not None:
@@ -163,9 +171,9 @@ class RowScorer(Checkpointable):
         return ends, Windows(covered, window, stride, run_rows + first + 1 == window), broken
 
     def _score(self, windows: Windows) -> Scores:
-        if not self.model.fitted:
+        if not self._fitted:
             return Scores(np.zeros(windows.size), np.zeros((windows.size, len(self._least))))
-        return self._bounded(self.model.fitted(windows))
+        return self._bounded(self._fitted(windows))
 
     def _bounded(self, scores: Scores) -> Scores:
         """fmin and fmax also turn NaN into the worst score, and into no blame."""

@@ -1,11 +1,15 @@
 """Chooses, makes and fits the detector and its scorer."""
 
 from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from cmkit.contracts.detector import AdaptiveDetector, Detector, Healthy, Scorer, Shape
-from cmkit.engine.learn.calibration import calibrate
+from cmkit.contracts.source import Floats
+from cmkit.engine.detect.levelling import levelled_run
+from cmkit.engine.learn.calibration import calibrate, calibrate_on_residuals
 from cmkit.engine.learn.model import Fitted
-from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.errors import CmkitError
 from cmkit.registry import Registry
 from cmkit.settings.asset import Choice, Learning
@@ -45,11 +49,28 @@ def unfitted(learning: Learning, shape: Shape) -> Fitted:
     return Fitted(detector, scorer)
 
 
-def fit_detector(learning: Learning, healthy: Healthy) -> tuple[Fitted | None, Shape, float]:
-    """-> the fit, its shape, and its limit at sensitivity 1. The plugins are filled in."""
+class Calibrated(NamedTuple):
+    fitted: Fitted | None
+    shape: Shape
+    limit: float = 1.0
+    """At sensitivity 1."""
+    by_signal: Floats | float = np.inf
+    """(q,): the limits of each signal's part in the score."""
+
+
+def fit_detector(
+    learning: Learning, healthy: Healthy, drift: Floats | None, earlier: Fitted | None = None
+) -> Calibrated:
+    """`drift` is as in `Fitted`, and None unless `healthy` holds residuals. `earlier` is the fit
+    of the baseline that grows."""
+    if earlier and drift is not None and earlier.detector.folds == 1:
+        # It is too slow to train again, or lacks torch here. Only its limits follow the growth.
+        kept, shape = earlier.allowing(drift), earlier.detector.shape
+        _, limit, by_signal = calibrate_on_residuals(lambda _: kept, healthy, shape, folds=2)
+        return Calibrated(kept, shape, limit, by_signal)
     width = healthy.runs[0].shape[1]
     if width == len(healthy.context):
-        return None, Shape(learning.window or 1, 1, learning.stride or 1), 1.0
+        return Calibrated(None, Shape(learning.window or 1, 1, learning.stride or 1))
     planner = unfitted(learning, Shape(1, 1, 1)).detector
     shape = planner.plan(healthy, learning.window, learning.depth)
     shape = Shape(*map(int, shape._replace(stride=learning.stride or shape.stride)))
@@ -61,15 +82,30 @@ def fit_detector(learning: Learning, healthy: Healthy) -> tuple[Fitted | None, S
 
     def fit_on(part: Healthy) -> Fitted:
         fitted = unfitted(learning, shape)
+        if drift is not None and planner.folds:
+            part = _as_shown(part, shape)
         fitted.detector.fit(part)
         if fitted.scorer:
             fitted.scorer.fit(replace(part, progress=lambda done: None), fitted.detector.rebuild)
-        return fitted
+        return fitted if drift is None else fitted.allowing(drift)
 
     # On residuals, runs that are too short for a window still have their levels judged.
-    if learning.adapt or (
-        planner.residuals and not planner.folds and healthy.period >= WAVEFORM_PERIOD
-    ):
-        return fit_on(healthy), shape, 1.0
-    fitted, limit = calibrate(fit_on, healthy, shape, planner.folds)
-    return fitted, shape, float(limit)
+    if learning.adapt or (drift is not None and not planner.folds):
+        return Calibrated(fit_on(healthy), shape)
+    if drift is None:
+        fitted, limit = calibrate(fit_on, healthy, shape, planner.folds)
+        return Calibrated(fitted, shape, limit)
+    fitted, limit, by_signal = calibrate_on_residuals(fit_on, healthy, shape, planner.folds)
+    return Calibrated(fitted, shape, limit, by_signal)
+
+
+def _as_shown(residuals: Healthy, shape: Shape) -> Healthy:
+    """What a detector is to learn from: levelled like its windows, and without the context."""
+
+    def judged(run: Floats) -> Floats:
+        return np.delete(run, residuals.context, axis=1)
+
+    runs = [levelled_run(judged(each.series), shape.window) for each in residuals.windows(shape)]
+    modes = {name: list(map(judged, own)) for name, own in residuals.modes.items()}
+    resolution = judged(np.broadcast_to(residuals.resolution, (1, residuals.runs[0].shape[1])))[0]
+    return replace(residuals, runs=runs, context=(), modes=modes, resolution=resolution)

@@ -15,7 +15,7 @@ from cmkit.engine.expect.sample import Sample
 from cmkit.engine.expect.stage import ExpectStage
 from cmkit.engine.learn import outliers
 from cmkit.engine.learn.detectors import fit_detector, unfitted
-from cmkit.engine.learn.model import Description, Model, context_columns, standardised
+from cmkit.engine.learn.model import Description, Fitted, Model, context_columns, standardised
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.engine.learn.roles import complete_runs
 from cmkit.engine.learn.tolerances import tolerances, youth
@@ -46,6 +46,7 @@ def fit_model(
     sample: Sample,
     faults: Mapping[str, Sequence[Floats]],
     progress: Callable[[float], None],
+    earlier: Fitted | None = None,
 ) -> Model:
     """`sample` and `faults` hold the modelled signals in their own units. The fit fills in the
     rest of `about`. The model has no id yet."""
@@ -89,7 +90,9 @@ def fit_model(
         learning.adapt,
         progress,
     )
-    fitted, shape, limit = fit_detector(learning, replace(healthy, resolution=resolution))
+    drift = None if levels is None else levels[0, RELATION] / scatter[RELATION]
+    healthy = replace(healthy, resolution=resolution)
+    fitted, shape, limit, by_signal = fit_detector(learning, healthy, drift, earlier)
 
     names = about.columns.modelled
     extremes = statistics.quantiles(sample.rows, [0, 1]).T.tolist()
@@ -112,7 +115,7 @@ def fit_model(
         expectation=expectation,
         tolerances=None
         if levels is None
-        else Tolerances(levels, scatter[RELATION], np.array(limit)),
+        else Tolerances(levels, scatter[RELATION], np.array(limit), np.asarray(by_signal)),
         fitted=fitted,
         modes=ModeLibrary(shape),
         load_sample=lambda: sample,

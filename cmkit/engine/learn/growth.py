@@ -31,8 +31,7 @@ _UNFAMILIAR_SHARE = 0.02
 
 
 def can_grow(model: Model) -> bool:
-    """A detector that may be fitted only once is too slow to train for this."""
-    return bool(model.tolerances and model.fitted and model.fitted.detector.folds != 1)
+    return bool(model.tolerances and model.fitted)
 
 
 class Growth(Checkpointable):

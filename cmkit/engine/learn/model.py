@@ -10,6 +10,7 @@ import numpy as np
 from cmkit.contracts.detector import Detector, Healthy, Scorer, Scores, Shape, Windows
 from cmkit.contracts.episode import Record
 from cmkit.contracts.source import Floats
+from cmkit.engine.detect.levelling import levelled
 from cmkit.engine.detect.levels import MEDIAN_OF, Tolerances
 from cmkit.engine.expect.expectation import Expectation
 from cmkit.engine.expect.sample import Sample
@@ -38,10 +39,21 @@ class Fitted:
 
     detector: Detector
     scorer: Scorer | None
+    drift: Floats | None = None
+    """(q,): up to this much of each window's mean is taken off before the detector sees it.
+    Infinite for context, which it does not see: the expected values have used that."""
+
+    @property
+    def highest(self) -> float:
+        return self.scorer.highest if self.scorer else np.inf
+
+    def allowing(self, drift: Floats) -> Self:
+        """A detector with tolerances of its own has learned the drift too."""
+        return replace(self, drift=drift) if self.detector.folds else self
 
     def __call__(self, windows: Windows) -> Scores:
         """Scores in batches small enough to stay in the processor's cache."""
-        per_window = windows.length if self.scorer else windows.stride
+        per_window = windows.length if self.scorer or self.drift is not None else windows.stride
         batch = max(16, 2**17 // (per_window * windows.series.shape[1]))
         if windows.size <= batch:
             return self._score(windows)
@@ -56,6 +68,14 @@ class Fitted:
         return self.detector.expect(window)
 
     def _score(self, windows: Windows) -> Scores:
+        if self.drift is None:
+            return self._ask(windows)
+        judged, blame = np.isfinite(self.drift), np.zeros((windows.size, len(self.drift)))
+        windows = windows._replace(series=windows.series[:, judged])
+        score, blame[:, judged] = self._ask(levelled(windows, self.drift[judged]))
+        return Scores(score, blame)
+
+    def _ask(self, windows: Windows) -> Scores:
         try:
             if self.scorer:
                 return self.scorer.score(windows, self.detector.rebuild(windows))
@@ -179,8 +199,19 @@ class Model:
             factor **= 0.5
         detectable = {s: (a * factor, b * factor) for s, (a, b) in self.about.detectable.items()}
         changes = {"learning": learning, "limit": self.limit * factor, "detectable": detectable}
-        about = self.about.model_copy(update=changes)
-        return replace(self, about=about)
+        changed = replace(self, about=self.about.model_copy(update=changes))
+        if changed.out_of_reach and not self.out_of_reach:
+            raise CmkitError(
+                f"sensitivity {sensitivity:g} puts the limit above the scorer's highest value, so "
+                "it could never alarm; raise the sensitivity"
+            )
+        return changed
+
+    @property
+    def out_of_reach(self) -> bool:
+        """Whether no score of the detector's can exceed its limit."""
+        limit = self.limit * (self.tolerances.window_limit if self.tolerances else 1)
+        return bool(self.fitted and limit >= self.fitted.highest)
 
     def standardise(self, values: Floats) -> Floats:
         """values (n, q): the modelled signals, in their own units."""

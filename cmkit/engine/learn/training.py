@@ -97,7 +97,8 @@ def train(
     )
     faults = {name: [run[:, columns] for run in runs] for name, runs in training_set.faults.items()}
     spread = np.where(spread > 0, spread, 1.0)
-    model = fit_model(about, centre, spread, sample, faults, progress)
+    earlier = same_signals.fitted if same_signals else None
+    model = fit_model(about, centre, spread, sample, faults, progress, earlier)
     if same_signals:
         model = replace(model, modes=same_signals.modes)
     text = model.about.model_dump_json(

@@ -33,7 +33,6 @@ class InnovationDetector(Detector):
     default_scorer = None
     folds = 0
     hysteresis = 0.75
-    residuals = True
 
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:
         if healthy.period >= WAVEFORM_PERIOD:

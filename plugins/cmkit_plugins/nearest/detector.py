@@ -43,6 +43,7 @@ class NearestDetector(AdaptiveDetector):
     """Rebuilds a window from the most alike healthy ones; with `adapt`, flags what is new."""
 
     config: NearestOptions
+    residuals = False  # it tells regimes apart by their levels, which no one curve may join
     _novelty: Novelty | None = None
 
     def plan(self, healthy: Healthy, window: int | None, depth: int | None) -> Shape:

@@ -39,6 +39,18 @@ class SpaScorer(Scorer):
 
     config: SpaOptions
 
+    @property
+    def highest(self) -> float:
+        if self.config.measure == "smallest" and self._most_angles < self.rank:
+            return 0.0
+        bounds = {"smallest": np.pi / 2, "gap": 1.0, "chordal": float(self._most_angles)}
+        return bounds.get(self.config.measure, np.inf)
+
+    @property
+    def _most_angles(self) -> int:
+        """That can be open: two subspaces that fill more than half the space share the rest."""
+        return min(self.rank, self.shape.depth * len(self.judged) - self.rank)
+
     def fit(self, healthy: Healthy, rebuild: Callable[[Windows], Floats]) -> None:
         length, depth, _ = self.shape
         self.judged = np.delete(np.arange(healthy.runs[0].shape[1]), healthy.context)
