@@ -46,6 +46,7 @@ class RowScorer(Checkpointable):
         "expected",
         "present_for",
         "by_window",
+        "window_age",
         "primed",
     )
     restores_partly = True
@@ -66,7 +67,9 @@ class RowScorer(Checkpointable):
         """The latest rows of the run: as the detector takes them, and as they were expected."""
         self.present_for = np.zeros(width, np.int64)
         self.by_window = np.zeros(width)
-        """Each signal's latest score from the detector. It stands until another window is whole."""
+        """Each signal's latest score from the detector."""
+        self.window_age = np.zeros(width, np.int64)
+        self._held_rows = 2 * model.shape.window + model.shape.stride
         self.primed = False
         """Whether it has had any rows."""
 
@@ -130,21 +133,27 @@ class RowScorer(Checkpointable):
     def _held_scores(
         self, ends: Counts, windows: Windows, broken: Flags | None, count: int
     ) -> Floats:
-        """-> (count, q) or (q,): at each row, each signal's score in the latest whole window."""
-        before, tolerances = self.by_window, self.model.tolerances
-        if not len(ends):
-            return before
-        assert tolerances
-        score, blame = self._score(windows)
-        own = blame * (score / tolerances.window_limit / blame.max(axis=1).clip(1e-300))[:, None]
-        if np.isfinite(tolerances.window_parts).any():
-            own = np.maximum(own, parts(Scores(score, blame)) / tolerances.window_parts)
-        if self._least.any():
-            own *= np.ptp(windows.view, axis=1) * tolerances.scatter >= 2 * self._least
-        if broken is not None:
-            own = fill_forward(own, ~broken, before)
-        self.by_window = own[-1].copy()
-        return np.vstack([before, own])[np.searchsorted(ends, np.arange(count), "right")]
+        """-> (count, q): at each row, each signal's score in its latest whole window."""
+        rows, tolerances = np.arange(count), self.model.tolerances
+        own, ended = self.by_window[None], -self.window_age[None]
+        if len(ends):
+            assert tolerances
+            score, blame = self._score(windows)
+            shares = blame / blame.max(axis=1, keepdims=True).clip(1e-300)
+            new = shares * (score[:, None] / tolerances.window_limit)
+            if np.isfinite(tolerances.window_parts).any():
+                new = np.maximum(new, parts(Scores(score, blame)) / tolerances.window_parts)
+            if self._least.any():
+                new *= np.ptp(windows.view, axis=1) * tolerances.scatter >= 2 * self._least
+            at = np.broadcast_to(ends[:, None], new.shape)
+            if broken is not None:
+                new, at = fill_forward(new, ~broken, own), fill_forward(at, ~broken, ended)
+            own, ended = np.concatenate([own, new]), np.concatenate([ended, at])
+        self.by_window, self.window_age = own[-1].copy(), count - ended[-1]
+        latest = np.searchsorted(ends, rows, "right")
+        # A score outlasts a stop, but a machine whose runs are short must be able to recover.
+        held: Floats = own[latest] * (rows[:, None] - ended[latest] <= self._held_rows)
+        return held
 
     def _windows(
         self, inputs: Floats, missing: Flags | None, run_rows: int

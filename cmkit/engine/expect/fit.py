@@ -197,6 +197,10 @@ class Fit:
             4 * (weights[g] * (covariance[np.ix_(g, g)] @ weights[g])).sum(0) for g in groups
         ]
 
+        # A curve that bends within the familiar range may bend as much again outside it.
+        slopes[self.drivers] = np.sqrt(
+            slopes[self.drivers] ** 2 + np.reshape(spreads[lags:], (-1, 2 * width)).clip(0)
+        )
         ordered = _ordered(np.delete(self.filled, unseen, 0))
         familiar, present = [ordered[[0, -1]]], ~np.isnan(self.values)
         if (seldom := present.mean(axis=0) < _SELDOM).any():

@@ -23,6 +23,7 @@ from cmkit.engine.modes.library import ModeLibrary
 from cmkit.settings.asset import Learning
 from cmkit.times import to_datetime
 
+_EXTREME = 0.03
 _MOST_NOTES = 5
 _LEAST_EXCURSION, _LEAST_WIGGLE = 0.03, 0.05
 """Of a signal's deviation."""
@@ -141,6 +142,12 @@ def _fit_without_faults(
     fit = _fit(about, centre, spread, sample)
     held_out = fit.held_out()
     residuals = held_out.unexcused
+    if about.parent:  # its rows were judged healthy
+        return sample, fit.whole(), held_out, []
+    # At an extreme of its context a machine may well behave as it does nowhere else.
+    context = fit.values[:, fit.context]
+    low, high = statistics.quantiles(context, [_EXTREME, 1 - _EXTREME])
+    residuals[((context < low) | (context > high)).any(axis=1)] = np.nan
     residuals[..., fit.context] = residuals[sample.accepted] = np.nan
     faults = outliers.excursions(residuals, statistics.resolution(fit.values) + _LEAST_EXCURSION)
     times, covered, notes = sample.times(about.period), np.zeros(len(residuals), np.bool_), []

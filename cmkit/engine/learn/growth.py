@@ -25,7 +25,9 @@ _LONGER_EVERY = 4
 """After this many periods, the next ones are longer by the first one's length."""
 MOST_PERIODS = 16
 """The model keeps the rows of this many. Then the oldest goes."""
-_PIECES, _PIECE_ROWS = 8, 128
+_PIECES, _PIECE_ROWS = 16, 128
+_DOUBTFUL_SHARE = 0.25
+"""A signal that was abnormal for this much of a period has not proved healthy in the rest."""
 _UNFAMILIAR_SHARE = 0.02
 """Once all seasons were seen, only a period with this many unfamiliar rows is learned."""
 
@@ -35,7 +37,15 @@ def can_grow(model: Model) -> bool:
 
 
 class Growth(Checkpointable):
-    checkpointed = ("reservoir", "until_check", "unfamiliar", "unwatched_for", "due", "model_id")
+    checkpointed = (
+        "reservoir",
+        "until_check",
+        "unfamiliar",
+        "abnormal_for",
+        "unwatched_for",
+        "due",
+        "model_id",
+    )
 
     def __init__(self, spec: AssetSpec, model: Model) -> None:
         self.spec, self.model, self.model_id = spec, model, model.id
@@ -49,6 +59,7 @@ class Growth(Checkpointable):
     def restart(self) -> None:
         self.reservoir = Reservoir(len(self.spec.signals), _PIECE_ROWS, _PIECES)
         self.until_check, self.unfamiliar, self.due = self._check_rows, 0, False
+        self.abnormal_for = np.zeros(len(self.spec.signals), np.int64)
         self.unwatched_for = np.zeros(len(self._unwatched), np.int64)
         """Rows with a value, for each signal that the model lacks."""
 
@@ -73,6 +84,9 @@ class Growth(Checkpointable):
             )
         if scored and not scored.score.max() <= self.model.limit:
             values = values.copy()
+            self.abnormal_for += (scored.blame > self.model.limit).sum(
+                axis=0
+            ) * self.model.cadence.stride
             values[scored.ends] = np.where(
                 scored.blame > self.model.limit, np.nan, values[scored.ends]
             )
@@ -103,6 +117,8 @@ class Growth(Checkpointable):
     def training_set(self) -> TrainingSet:
         spec, about = self.spec, self.model.about
         runs, origins = self.reservoir.runs(about.growths + 1)
+        doubtful = self.abnormal_for > _DOUBTFUL_SHARE * self.reservoir.rows
+        runs = [np.where(doubtful, np.nan, run) for run in runs]
         new = TrainingSet(spec.signals, runs, about.period, units=spec.units, origins=origins)
         both = relearning(self.model, replace(new, described=spec.settings.signals))
         kept = [

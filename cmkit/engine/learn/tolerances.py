@@ -28,7 +28,7 @@ an hour, which cannot show how a level wanders, and it falls with the root of th
 _MODEL_ERROR, _MODEL_ERROR_YOUNG = 0.25, 0.4
 """A model that is not exact misses by this share of a signal's own deviation,
 and by that much more until it has seen all seasons."""
-_EXACT = 12.0
+_EXACT = 16.0
 """That allowance is at most this many deviations of the slow residual: none for an exact model."""
 _WANDER = 5.0
 """Times the usual change of a residual from one period of growth to the next."""
@@ -104,11 +104,13 @@ def _drift(residuals: Floats, scatter: Floats, independent: Floats, span: float)
 
 def _levelled(values: Floats, periods: Counts) -> tuple[Floats, Floats]:
     """-> the residuals with each period of growth moved to the first one's level, so that wear
-    widens no tolerance; and the usual step (2, q) between two periods."""
+    widens no tolerance; and the usual step (2, q) between two periods, beside any steady creep."""
     numbers = np.unique(periods)
     if len(numbers) == 1:
         return values, np.zeros(values.shape[1:])
     levels = np.array([statistics.quantiles(values[periods == n], [0.5])[0] for n in numbers])
     moved = values - (levels - np.nan_to_num(levels[0]))[np.searchsorted(numbers, periods)]
-    (step,) = statistics.quantiles(np.abs(np.diff(levels, axis=0)), [0.5])
-    return moved, np.nan_to_num(step) * (len(numbers) > 2)
+    if len(numbers) < 4:
+        return moved, np.zeros(values.shape[1:])
+    (step,) = statistics.quantiles(np.abs(np.diff(levels, 2, axis=0)), [0.5])
+    return moved, np.nan_to_num(step) / np.sqrt(3)
