@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from cmkit.contracts.episode import Episode, Event, EventType, Kind, Severity, at_least, stable_id
 from cmkit.contracts.plugin import ConfigPath, Options, Seconds
@@ -39,6 +39,12 @@ class AssetConfig(Settings):
     """How long without data is a fault. Default: 20 s or five periods; 15 min for a waveform."""
     library: str | None = None
     """Assets with the same library share their taught fault modes."""
+
+    @model_validator(mode="after")
+    def _history_has_no_waveforms(self) -> Self:
+        if self.history and self.asks_for_features:
+            raise ValueError("waveforms cannot be learned from `history`; give a `model` instead")
+        return self
 
     @property
     def tags(self) -> dict[str, str]:

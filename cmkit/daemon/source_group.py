@@ -290,11 +290,9 @@ class SourceGroup:
         if not (intake := self._intakes.get(asset.name)):
             self._take_rows(asset, times, values, live)
             return
-        times, values = intake.push(times, values)
-        if len(times):
-            self._take_rows(asset, times, values, live)
-            intake.checkpoint_news()
-        elif intake.is_starting:
+        for slow_times, slow_values in intake.rows(times, values):
+            self._take_rows(asset, slow_times, slow_values, live)
+        if intake.is_starting:
             self.liveness.hear(asset.name, 0)
         if not intake.needed:
             del self._intakes[asset.name]

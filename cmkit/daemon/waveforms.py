@@ -2,7 +2,7 @@
 ordinary slow one."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _WAITING = "waits for 12 s of waveform, or for the third burst"
 _SAME_PERIOD = 0.05
+_STEP_ROWS = 32768
 
 
 class WaveformIntake:
@@ -65,12 +66,24 @@ class WaveformIntake:
             self._use(self._earlier)
         else:
             is_raw = has_rows and not kept and not config.asks_for_features
-            self.needed = not given and not is_raw and may_have_features(config)
+            self.needed = not (given or is_raw or config.history) and may_have_features(config)
             if not (self.needed and (kept or config.asks_for_features)):
                 self._take_up()
 
-    def push(self, times: Times, values: Floats) -> tuple[Times, Floats]:
-        """times (n,), values (n, inputs) -> the rows for the asset, which may be none."""
+    def rows(self, times: Times, values: Floats) -> Iterator[tuple[Times, Floats]]:
+        """times (n,), values (n, inputs) -> blocks for the asset, each to be taken before the next.
+
+        A recording goes in small steps, so that an episode keeps the frames of its own time.
+        """
+        start = 0
+        while start < len(times):
+            part = slice(start, start + (_STEP_ROWS if self._stage else len(times)))
+            if len((slow := self._push(times[part], values[part]))[0]):
+                yield slow
+                self._checkpoint_news()
+            start = part.stop
+
+    def _push(self, times: Times, values: Floats) -> tuple[Times, Floats]:
         if self._stage:
             return self._pass_on(self._stage.push(times, values))
         if not self._head and not self._is_expected(times):
@@ -91,7 +104,7 @@ class WaveformIntake:
         """Whether a waveform has begun to come, and its layout is not yet known."""
         return bool(self._head and self._head.has_waveform)
 
-    def checkpoint_news(self) -> None:
+    def _checkpoint_news(self) -> None:
         """A replay has no waveforms to diagnose, so each change of the diagnosis is saved."""
         runner = self._asset.runner
         standing = set(runner.alarm.diagnosed.standing if runner else ())
@@ -108,10 +121,11 @@ class WaveformIntake:
         assert self._head
         head, self._head, self._asset.model.note = self._head, None, ""
         pairs = zip(self.inputs, self.tags, strict=True)
-        units = {name: self._units[tag] for name, tag in pairs if tag in self._units}
+        scaled = {name for name, signal in self._config.signals.items() if signal.is_scaled}
+        units = {n: self._units[tag] for n, tag in pairs if tag in self._units and n not in scaled}
         if layout := head.plan(units, self._config.learn):
             self._use(_like(layout, self._earlier))
-            rows = [self.push(*block) for block in head.blocks]
+            rows = [self._push(*block) for block in head.blocks]
         else:
             rows, self.needed = head.blocks, False
             if self._earlier:

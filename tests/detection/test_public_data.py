@@ -27,9 +27,12 @@ def test_tennessee_eastman(data):
     assert found >= 83 and false_rows <= 2
 
 
-def test_every_femto_bearing_is_in_alarm_before_its_end(data):
+def test_femtos_bearings_are_warned_of_early_and_not_when_new(data):
     warnings = runpy.run_path(BENCHMARKS / "femto.py")["warnings"](data / "femto")
-    assert (warnings["warning min"] > 0).sum() == 6
+    ahead = warnings["warning min"]
+    assert (ahead > 5.5).all() and (ahead > 60).sum() >= 3
+    assert (ahead < 0.75 * warnings["life min"]).all()
+    assert not warnings["episodes that cleared"].any()
 
 
 def test_a_closed_valve_is_blamed_on_the_flow(data):

@@ -103,7 +103,7 @@ def test_features_are_the_default_and_an_added_signal_keeps_the_model(tmp_path, 
         assert rig.state == "normal" and rig.sql("SELECT * FROM model_history") == models
         rig.damage = {"outer-race": 2}
         rig.run(20)
-        assert rig.sql(EPISODES) == [("machine", "unknown", 1)]
+        assert rig.episodes("kind = 'machine'", "mode, ended_at") == [("unknown", None)]
 
 
 def test_process_limits_hold_between_bursts_and_when_the_waveform_is_lost(tmp_path, monkeypatch):

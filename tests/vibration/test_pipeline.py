@@ -23,6 +23,11 @@ def minutes(moment):
 
 
 @pytest.fixture(scope="module")
+def sound():
+    return bursts([{}] * 55)
+
+
+@pytest.fixture(scope="module")
 def wearing():
     """Sound for 60 minutes, damaged for 40, and then repaired."""
     data = bursts([{}] * 60 + [OUTER] * 40 + [{}] * 80)
@@ -143,9 +148,9 @@ def test_a_dead_accelerometer_is_a_sensor_fault(wearing):
     assert episode.kind == "sensor" and episode.top_signal.startswith("accel_")
 
 
-def test_waveforms_are_judged_raw_where_features_would_be_too_few_or_windows_are_chosen():
+def test_waveforms_are_judged_raw_where_features_would_be_too_few_or_windows_are_chosen(sound):
     assert cmkit.scan(timed(accel=recorded(seconds=8)), "5s").signals == ("accel",)
-    data = bursts([{}] * 45)
+    data = sound
     assert cmkit.scan(data, 40 * BURST, window=512).signals == ("accel",)
     assert cmkit.scan(data, 40 * BURST).signals[0] == "accel_rms"
 
@@ -203,3 +208,13 @@ def test_each_signal_goes_on_when_another_fails():
 @given(st.lists(st.integers(0, 14_000), max_size=30))
 def test_rows_do_not_depend_on_the_blocks(cuts):
     pd.testing.assert_frame_equal(staged(sorted(cuts)), staged([]))
+
+
+@pytest.mark.parametrize(
+    ("factor", "delay"), [(1.15, None), (0.6, None), (1.6, 2), (0.2, 2), (9, 1)]
+)
+def test_a_feature_alarms_by_its_ratio_to_the_usual_level(sound, factor, delay):
+    data = sound.copy()
+    data.iloc[45 * BURST :] *= factor
+    episodes = cmkit.scan(data, 40 * BURST).episodes
+    assert [int(minutes(e.started_at)) - 45 for e in episodes] == ([delay] if delay else [])

@@ -8,6 +8,7 @@ import numpy as np
 from cmkit.contracts.detector import AdaptiveDetector
 from cmkit.contracts.source import Floats
 from cmkit.engine.checkpoint import Snapshot
+from cmkit.engine.detect.bounds import Bounds
 from cmkit.engine.detect.rows import RowScorer, RowScores
 from cmkit.engine.learn.model import Model
 from cmkit.engine.streaks import Counts
@@ -43,8 +44,8 @@ class AdaptiveScorer(RowScorer):
         self._detector.restore(saved.get("detector", saved))  # format 1 had nothing else
 
 
-def scorer_for(model: Model, least_change: Floats | None = None) -> RowScorer:
-    return AdaptiveScorer(model) if model.about.learning.adapt else RowScorer(model, least_change)
+def scorer_for(model: Model, bounds: Bounds | None = None) -> RowScorer:
+    return AdaptiveScorer(model) if model.about.learning.adapt else RowScorer(model, bounds)
 
 
 def abnormal_rows(model: Model, run: Floats) -> tuple[Counts, int]:

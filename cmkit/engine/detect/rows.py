@@ -7,6 +7,7 @@ import numpy as np
 from cmkit.contracts.detector import Scores, Windows
 from cmkit.contracts.source import Floats
 from cmkit.engine.checkpoint import Checkpointable
+from cmkit.engine.detect.bounds import Bounds, FeatureRules
 from cmkit.engine.detect.levelling import glitches
 from cmkit.engine.detect.levels import RATIO, SHIFT, Recovery, Scale
 from cmkit.engine.expect.expectation import RELATION
@@ -42,6 +43,7 @@ class RowScorer(Checkpointable):
         "expect",
         "scale",
         "recovery",
+        "features",
         "inputs",
         "expected",
         "present_for",
@@ -51,15 +53,16 @@ class RowScorer(Checkpointable):
     )
     restores_partly = True
 
-    def __init__(self, model: Model, least_change: Floats | None = None) -> None:
-        """least_change (q,), standardised: a smaller deviation is not abnormal."""
+    def __init__(self, model: Model, bounds: Bounds | None = None) -> None:
         self.model, width = model, len(model.centre)
-        self._least = np.zeros(width) if least_change is None else least_change
+        self._least = bounds.least if bounds else np.zeros(width)
+        self.features = FeatureRules(bounds, model) if bounds and bounds.is_feature.any() else None
         self.expect = ExpectStage(model.expectation) if model.expectation else None
         self.scale: Scale | None = None
         self.recovery, self._fitted = Recovery(), model.fitted
         if model.expectation and model.tolerances:
-            levels = np.maximum(model.tolerances.levels * model.limit, self._least)
+            levels = np.minimum(model.tolerances.levels, bounds.most if bounds else np.inf)
+            levels = np.maximum(levels * model.limit, self._least)
             self.scale = Scale(levels, model.expectation.precision)
             drift = levels[0, RELATION] / model.tolerances.scatter
             self._fitted = model.fitted and model.fitted.allowing(drift)
@@ -81,7 +84,7 @@ class RowScorer(Checkpointable):
             self.inputs, self.expected = self.inputs[:0], self.expected[:0]
         expected = self.expect.step(values, idle) if self.expect else None
         if expected and self.scale:
-            return self._with_levels(self.scale, expected, run_rows)
+            return self._with_levels(self.scale, values, expected, run_rows)
         healthy = expected.values(expected.missing)[0] if expected else None
         missing = np.isnan(values)
         inputs = np.where(missing, 0.0 if healthy is None else healthy, values)
@@ -106,10 +109,14 @@ class RowScorer(Checkpointable):
             del saved["expect"]
         self.restore(saved)
 
-    def _with_levels(self, scale: Scale, expected: Expected, run_rows: int) -> RowScores:
+    def _with_levels(
+        self, scale: Scale, values: Floats, expected: Expected, run_rows: int
+    ) -> RowScores:
         model, missing = self.model, expected.missing
         assert model.tolerances
         deviations = scale.step(expected.residuals.unexcused)
+        if self.features:
+            deviations = self.features.step(values, deviations)
         levels = self.recovery.step(deviations[:, RATIO])
         # An abnormal signal tells nothing of what the others should be.
         abnormal = levels > 1
@@ -145,6 +152,8 @@ class RowScorer(Checkpointable):
                 new = np.maximum(new, parts(Scores(score, blame)) / tolerances.window_parts)
             if self._least.any():
                 new *= np.ptp(windows.view, axis=1) * tolerances.scatter >= 2 * self._least
+            if self.features:
+                new *= self.features.by_window
             at = np.broadcast_to(ends[:, None], new.shape)
             if broken is not None:
                 new, at = fill_forward(new, ~broken, own), fill_forward(at, ~broken, ended)

@@ -9,6 +9,7 @@ from cmkit.contracts.episode import Evidence
 from cmkit.contracts.source import Floats
 from cmkit.engine.alarms.explain import compare, compare_levels, is_noisy
 from cmkit.engine.detect.adaptive import scorer_for
+from cmkit.engine.detect.bounds import bounds
 from cmkit.engine.detect.recent import RecentRows
 from cmkit.engine.detect.rows import RowScores
 from cmkit.engine.detect.unmodelled import BROKEN_RULE, Unmodelled
@@ -41,7 +42,7 @@ class WindowScorer:
     def __init__(self, model: Model, spec: AssetSpec, recent: RecentRows) -> None:
         roles, context = model.about.columns, model.about.learning.context
         self.modelled = spec.columns(roles.modelled)
-        self.rows = scorer_for(model, spec.least_change[self.modelled] / model.spread)
+        self.rows = scorer_for(model, bounds(model, spec))
         self.model, self.spec, self.recent = self.rows.model, spec, recent
         self.keep = max(model.shape.window, model.modes.span if model.modes.names else 0)
         self._unmodelled = Unmodelled(model, spec)

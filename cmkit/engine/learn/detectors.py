@@ -16,11 +16,12 @@ from cmkit.settings.asset import Choice, Learning
 
 MOST_HANKEL_ROWS = 4096
 """Depth times signals. Work grows with its cube."""
+DEFAULT_DETECTOR = "innovation"
 
 
 def with_plugins(learning: Learning) -> Learning:
     """Fill in the default detector and scorer, and check that they exist and go together."""
-    usual = "nearest" if learning.adapt else "pca" if learning.scorer else "innovation"
+    usual = "nearest" if learning.adapt else "pca" if learning.scorer else DEFAULT_DETECTOR
     chosen = learning.detector or Choice(type=usual)
     detector = Registry.installed().load("detector", chosen.type)
     scorer = learning.scorer

@@ -23,6 +23,8 @@ from cmkit.times import spell_duration
 
 FARTHEST = 1e6
 """Standardised values are cut off here, so that no square of them overflows."""
+_SELDOM = 30.0
+"""Seconds between rows of features."""
 
 
 class Delays(NamedTuple):
@@ -166,7 +168,11 @@ class Model:
             # What it has seen once soon stops being strange, so it cannot wait for a streak.
             return Delays(on=1, off=max(window, 30), hysteresis=1.0)
         if self.tolerances:
-            return Delays(on=3, off=5, hysteresis=0.75)
+            # Bursts are far apart, and the median of five rows has already waited for three.
+            layout = self.about.learning.layout
+            return Delays(
+                on=1 if layout and layout.period >= _SELDOM else 3, off=5, hysteresis=0.75
+            )
         # A longer window sees fainter faults, whose scores hover around the limit for longer.
         off = max(6, (window // stride - 40) // 4)
         return Delays(3, off, (self.fitted.detector if self.fitted else Detector).hysteresis)

@@ -24,6 +24,8 @@ from cmkit.settings.asset import Learning, Signal
 from cmkit.times import SECOND
 
 LEAST_ROWS = 30
+LEAST_FRAMES = 16
+"""Fewer will do for a waveform's features, since each row sums up many samples."""
 _LEAST_COMPLETE = 256
 """Rows that have all signals, from which a signal that is often missing can be learned."""
 _MOST_IDLE = 10
@@ -139,7 +141,7 @@ def relearning(model: Model, extra: TrainingSet, copies: int = 1) -> TrainingSet
 def _columns(training_set: TrainingSet, learning: Learning) -> SignalRoles:
     rows = np.concatenate([np.empty((0, len(training_set.signals))), *training_set.runs])
     usable = int((~np.isnan(rows)).any(axis=1).sum())
-    if usable < LEAST_ROWS:
+    if usable < (LEAST_FRAMES if learning.layout else LEAST_ROWS):
         when = f" while the machine runs ({learning.running})" if learning.running else ""
         raise TooLittleDataError(
             f"learning needs at least {max(LEAST_ROWS, 4 * (learning.window or 0))} rows with "

@@ -8,6 +8,7 @@ import numpy as np
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.align.grid import estimate_period
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
+from cmkit.engine.learn.training import LEAST_FRAMES
 from cmkit.engine.vibration.framing import (
     LEAST_RATE,
     LEAST_SAMPLES,
@@ -26,7 +27,7 @@ LONGEST_BURST = 12.0
 _BURSTS_TO_SEE = 3
 """The first may have lost its start, and the last its end."""
 _WEEK, _MINUTE = 7 * 86400.0, 60.0
-_LEAST_FRAMES = 32
+_ENOUGH_FRAMES = 64
 """To learn from."""
 _FRAME_SECONDS, _FRAME_TURNS, _LONGEST_FRAME = 1.0, 10, 10.0
 _MOST_BURSTS = 16
@@ -136,7 +137,7 @@ def _plan(
         frame = float(np.clip(np.ceil(_FRAME_TURNS * 60 / settings.speed), frame, _LONGEST_FRAME))
     if learn and settings.asks_for_features:
         shortest = max(4 * LEAST_SAMPLES / sampling.rate for sampling in found.values())
-        frame = min(frame, max(shortest, learn / (2 * _LEAST_FRAMES)))
+        frame = min(frame, max(shortest, learn / _ENOUGH_FRAMES))
     period = min(sampling.every if sampling.burst else frame for sampling in found.values())
     if settings.period and settings.period > 1 / LEAST_RATE:
         period, frame = settings.period, min(settings.period, _LONGEST_FRAME)
@@ -153,10 +154,10 @@ def _plan(
         )
     usual = _WEEK
     if not settings.asks_for_features:
-        if learn and learn < max(_MINUTE, _LEAST_FRAMES * period):
+        if learn and learn < max(_MINUTE, LEAST_FRAMES * period):
             return None
         frames = _MINUTE * waveforms[0].rate / waveforms[0].size
-        usual = period * max(frames, 2 * _LEAST_FRAMES)
+        usual = period * max(frames, _ENOUGH_FRAMES)
     speed, bearing = settings.speed, settings.bearing
     return Layout(waveforms=waveforms, period=period, learn=usual, speed=speed, bearing=bearing)
 
