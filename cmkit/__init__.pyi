@@ -19,6 +19,7 @@ from .contracts.episode import Candidate as Candidate
 from .contracts.episode import Episode as Episode
 from .contracts.episode import Event as Event
 from .contracts.episode import Evidence as Evidence
+from .contracts.episode import Forecast as Forecast
 from .contracts.episode import Review as Review
 from .contracts.hold import Hold as Hold
 from .contracts.pace import Pace as Pace

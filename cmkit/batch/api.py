@@ -18,7 +18,8 @@ from cmkit.batch.replay import (
     teach_from,
     train_on,
 )
-from cmkit.contracts.episode import AssetState, Episode
+from cmkit.batch.trend_table import trend_table
+from cmkit.contracts.episode import AssetState, Episode, Forecast
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.contracts.spectra import Spectra
 from cmkit.contracts.states import state_code
@@ -28,6 +29,7 @@ from cmkit.engine.learn.model import Model
 from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.runner import Runner
 from cmkit.engine.spec import MOST_SIGNALS, AssetSpec, resolve
+from cmkit.engine.trend.stage import TrendDay
 from cmkit.engine.vibration.channel import Report
 from cmkit.engine.vibration.signals import input_signals
 from cmkit.engine.vibration.stage import WaveformStage
@@ -63,6 +65,7 @@ class Result:
     samples: Block | None = None
     diagnoses: Sequence[Report] = ()
     """Those that brought news, with their spectra."""
+    trend_days: Sequence[TrendDay] = ()
 
     @classmethod
     def of(cls, replay: Replay, updates: Iterable[Update]) -> "Result":
@@ -80,6 +83,7 @@ class Result:
             notes=replay.notes,
             model=runner.model,
             diagnoses=[report for report in replay.reports if report.spectra],
+            trend_days=replay.trend_days,
         )
 
     def spectra_of(self, episode: Episode) -> list[Spectra]:
@@ -114,6 +118,18 @@ class Result:
         columns.append("severity")
         rows = [[getattr(episode, name) for name in columns] for episode in self.episodes]
         return pd.DataFrame(rows, columns=columns)
+
+    @property
+    def forecasts(self) -> list[Forecast]:
+        """The trends that stand at the end, soonest first."""
+        days = self.trend_days[-1:]
+        found = [forecast for day in days for forecast in day.forecasts]
+        return sorted(found, key=lambda one: np.inf if one.days_left is None else one.days_left)
+
+    @property
+    def trends(self) -> "pd.DataFrame":
+        """One row per signal and finished day, from what was known at that day's end."""
+        return trend_table(self.signals, self.trend_days)
 
 
 def train(

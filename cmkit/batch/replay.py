@@ -20,6 +20,7 @@ from cmkit.engine.modes import teaching
 from cmkit.engine.results import Update
 from cmkit.engine.runner import Runner
 from cmkit.engine.spec import AssetSpec, resolve
+from cmkit.engine.trend.stage import TrendDay
 from cmkit.engine.vibration.channel import Report
 from cmkit.errors import CmkitError, TooLittleDataError, blamed_on, suggestion
 from cmkit.settings.asset import Settings
@@ -48,6 +49,7 @@ class Replay:
         self.on_judging: Progress = no_progress
         self.states: list[tuple[int, AssetState]] = []
         self.judged = 0
+        self.trend_days: list[TrendDay] = []
         self._episodes: dict[tuple[str, datetime], Episode] = {}
 
     @classmethod
@@ -115,6 +117,7 @@ class Replay:
             if update.went_back_to is not None:
                 self.states = [state for state in self.states if state[0] < update.went_back_to]
             self.states += update.states
+            self.trend_days += update.days
             self.judged += sum(len(part.times) for part in update.parts)
             for change in update.changes:
                 self._episodes[change.episode.subject, change.episode.started_at] = change.episode

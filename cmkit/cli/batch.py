@@ -100,7 +100,7 @@ def scan(
     multiple=True,
     help="A recording of a fault. It is taught, and an autoencoder learns to keep it apart.",
 )
-@settings_options(learning=True, leave_out=("on_delay", "off_delay", "limit"))
+@settings_options(learning=True, leave_out=("on_delay", "off_delay", "horizon", "limit"))
 @reading_options
 @job_options
 def train(
@@ -210,6 +210,8 @@ def print_episodes(episodes: Iterable[Episode]) -> None:
 
 
 def _summarise(result: Result) -> None:
+    from cmkit.engine.trend.forecasts import clause
+
     for text in result.notes:
         note(f"{result.name}: {text}")
     count = len(result.episodes)
@@ -219,6 +221,10 @@ def _summarise(result: Result) -> None:
     if count:
         print_episodes(result.episodes)
         click.echo()
+    told = {one.signal for e in result.episodes if not e.ended_at for one in e.forecasts}
+    for forecast in result.forecasts:
+        if forecast.signal not in told:
+            click.echo(printable(f"Trend: {clause(forecast)}"))
 
 
 def protect(inputs: Sequence[str], *outputs: Path | None) -> None:

@@ -45,6 +45,10 @@ _ALARMS: dict[str, dict[str, Any]] = {
     "sensitivity": {"type": float, "help": "Above 1 finds smaller faults.  [default: 1]"},
     "on_delay": {"metavar": "TIME", "help": "How long a fault must last to raise an alarm."},
     "off_delay": {"metavar": "TIME", "help": "How long it must be gone to clear the alarm."},
+    "horizon": {
+        "metavar": "TIME",
+        "help": "For advisories on trends.  [default: 60d]",
+    },
     "limit": {
         "metavar": "RULE",
         "multiple": True,

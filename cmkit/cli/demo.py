@@ -28,7 +28,7 @@ QUERY = "SELECT id, asset, kind, started_at, mode FROM fault_history ORDER BY st
     help="Go on in real time and serve the review page.  [default: at a terminal]",
 )
 def demo(keep: Path | None, serve: bool | None) -> None:
-    """Watch simulated pumps learn, fail, and recognise a fault."""
+    """Watch simulated pumps learn, fail, recognise a fault, and forecast wear."""
     with ExitStack() as stack:
         folder = keep or Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="cmkit-demo-"))
@@ -42,7 +42,7 @@ def demo(keep: Path | None, serve: bool | None) -> None:
 def _play(folder: Path, serve: bool) -> None:
     from sqlalchemy import text
 
-    from cmkit.cli.demo_plant import FIRST_FAULT_OVER, HOURS, write_config
+    from cmkit.cli.demo_plant import FIRST_FAULT_OVER, HOURS, WEARING, write_config
     from cmkit.daemon.daemon import Daemon
     from cmkit.review.verdicts import name_fault
     from cmkit.store import Actions, Store
@@ -51,6 +51,8 @@ def _play(folder: Path, serve: bool) -> None:
     def show_faults(store: Store, after: int) -> int:
         new = {n: store.episode(n)[0] for n in range(after + 1, store.last_episode_id() + 1)}
         for number, episode in sorted(new.items(), key=lambda item: item[1].started_at):
+            if episode.asset == WEARING:
+                continue
             unknown = " (an unknown fault)" * (episode.mode == "unknown")
             click.echo(f"   #{number} {episode.started_at:%H:%M} UTC  {episode.message}{unknown}")
         return store.last_episode_id()
@@ -68,7 +70,11 @@ def _play(folder: Path, serve: bool) -> None:
         _heading("3. The day goes on, and the fault comes back.")
         Daemon(write_config(folder, today, HOURS)).run()
         show_faults(store, first)
-        _heading("4. It is all in SQL.")
+        _heading("4. A sixth pump has been wearing for months. There is time to plan its repair.")
+        for number, _, episode in store.open_episodes():
+            if episode.asset == WEARING:
+                click.echo(f"   #{number} {episode.message}")
+        _heading("5. It is all in SQL.")
         click.echo(f"{QUERY};\n")
         with store.reading() as db:
             rows = db.execute(text(QUERY))
@@ -80,7 +86,7 @@ def _play(folder: Path, serve: bool) -> None:
     daemon = Daemon(write_config(folder, today, None, address))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: daemon.stop())
-    _heading(f"5. The pumps go on in real time. Open http://{address} (Ctrl-C ends the demo).")
+    _heading(f"6. The pumps go on in real time. Open http://{address} (Ctrl-C ends the demo).")
     daemon.run()
 
 

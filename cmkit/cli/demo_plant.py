@@ -1,4 +1,4 @@
-"""The demo's plant: a few simulated pumps whose last day ends now."""
+"""The demo's plant: a few simulated pumps whose last day ends now, and one with months of wear."""
 
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -36,6 +36,30 @@ learn = "{learn}"
 library = "pumps"
 running = {{ signal = "current", above = 10, settle = "5min" }}
 """
+WEARING = "pump-106"
+_WEARING_PUMP = """
+[sources.{name}]
+type = "simulator"
+seed = 5
+period = "30min"
+start = {start}
+{end}
+loads = [1.0, 0.8, 0.9]
+dwell = "41h"
+faults = [{{ sensor = "vibration", drift = 0.015, noise = 0.12, at = "40d" }}]
+
+[assets.{name}]
+source = "{name}"
+period = "30min"
+learn = "30d"
+grow = false
+context = ["speed"]
+[assets.{name}.signals]
+speed = "speed"
+current = "current"
+vibration = {{ high = 4.5 }}
+"""
+_WEARING_DAYS = 150
 
 
 def write_config(folder: Path, now: datetime, hours: int | None, http: str | None = None) -> Config:
@@ -46,5 +70,9 @@ def write_config(folder: Path, now: datetime, hours: int | None, http: str | Non
     for seed, (name, story) in enumerate(_PUMPS.items()):
         learn = "8h" if story else "3d"
         text += _PUMP.format(name=name, seed=seed, start=start, end=end, story=story, learn=learn)
+    if hours != FIRST_FAULT_OVER:
+        start = iso(now.replace(microsecond=0) - timedelta(days=_WEARING_DAYS))
+        end = f'duration = "{_WEARING_DAYS}d"' if hours else end
+        text += _WEARING_PUMP.format(name=WEARING, start=start, end=end)
     (folder / "cmkit.toml").write_text(text)
     return load_config(folder / "cmkit.toml")

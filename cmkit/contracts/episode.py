@@ -2,10 +2,10 @@
 
 import hashlib
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 Kind = Literal["machine", "sensor", "connection", "trend"]
 Severity = Literal["advisory", "warning", "danger"]
@@ -111,6 +111,42 @@ class Candidate(Record):
     """Principal angles in degrees, smallest first."""
 
 
+class Forecast(Record):
+    """A signal's trend, and when it reaches a limit. Values hold at the usual load."""
+
+    signal: str
+    unit: str = ""
+    made_at: datetime
+    since: datetime
+    """From when the drift is clear."""
+    per_month: float
+    """The present change in 30 days."""
+    level: float
+    """Where the trend stands now."""
+    expected: float
+    limit_value: float
+    """The next limit on its way, or the last one if it is past them all."""
+    limit_kind: Literal[LimitAspect, "tolerance"]
+    """`tolerance`, for a signal without a limit on that side, is where the model alarms."""
+    earliest_at: datetime | None = None
+    """With `latest_at`, a range that holds the true time in four cases out of five."""
+    reaches_limit_at: datetime | None = None
+    """None, like the range, if it is past the limit or the data supports no date."""
+    latest_at: datetime | None = None
+
+    @property
+    def is_past(self) -> bool:
+        return (self.level - self.limit_value) * self.per_month >= 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def days_left(self) -> float | None:
+        """From `made_at` to `earliest_at`; 0 past the limit."""
+        if self.earliest_at:
+            return (self.earliest_at - self.made_at) / timedelta(days=1)
+        return 0.0 if self.is_past else None
+
+
 class Episode(Record):
     """What the pipeline knows of a fault."""
 
@@ -139,6 +175,8 @@ class Episode(Record):
     """The nearest known modes, best first."""
     model: str | None = None
     """The id of the model that raised it."""
+    forecasts: tuple[Forecast, ...] = ()
+    """Of a trend episode, the latest for each of its signals."""
 
     @property
     def top_signal(self) -> str | None:

@@ -28,6 +28,7 @@ from cmkit.engine.spec import LIMIT_ON_ROWS, AssetSpec, resolve
 from cmkit.engine.streaks import fill_forward
 from cmkit.errors import CmkitError
 from cmkit.store import AssetStatus
+from cmkit.store.batch import ConditionDay, ConditionHours
 from cmkit.times import spell_duration
 
 log = logging.getLogger(__name__)
@@ -221,6 +222,8 @@ class Asset:
             self.score = verdicts.score[-1]
             if not self.replaying:
                 batch.scores.append((self.name, verdicts.times, verdicts.score, verdicts.limit[0]))
+        if (update.hours or update.days) and not self.replaying:
+            self._record_condition(update)
         if (timeline := self.timeline) and timeline.strays:
             self.dropped["clock"] += 0 if self.replaying else timeline.strays
             timeline.strays = 0
@@ -247,6 +250,11 @@ class Asset:
         for column, (first, *_) in computed.inputs.items():
             values[:, column] = np.where(np.isnan(values[:, first]), np.nan, filled[:, column])
         return values
+
+    def _record_condition(self, update: Update) -> None:
+        batch, name, signals = self.writes.batch, self.name, self.signals
+        batch.condition += [ConditionHours(name, signals, *hours) for hours in update.hours]
+        batch.trends += [ConditionDay(name, signals, *day) for day in update.days]
 
     def _start_from_head(self) -> None:
         period, times, values = self.search.conclude()

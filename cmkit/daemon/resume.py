@@ -11,7 +11,7 @@ import numpy as np
 
 from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Floats
-from cmkit.daemon import stored_rows
+from cmkit.daemon import stored_rows, stored_trends
 from cmkit.daemon.asset import Asset
 from cmkit.daemon.checkpoint import Checkpoint
 from cmkit.daemon.period_search import PeriodSearch
@@ -65,6 +65,8 @@ def resume(
             period = Head.of(rows, None).period if sum(len(t) for t, _ in rows) > 1 else None
         stored_rows.relearn(asset, period, standing := _still_watched(asset, standing))
         _replace_lost_model(asset, bool(had_model), standing)
+    if asset.runner:
+        stored_trends.refill(asset.runner.trends, writes.store)
     asset.checkpoint()
     return asset.model.given_file not in (None, saved.given_file)
 

@@ -145,6 +145,7 @@ class WriteBuffer:
         self.dropped["scores_unstored"] += sum(len(times) for _, times, _, _ in batch.scores)
         self.dropped["events_unstored"] += max(0, len(batch.events) - MOST_UNSTORED_EVENTS)
         batch.samples, batch.scores, batch.waveforms = [], [], []
+        batch.condition, batch.trends = [], []
         del batch.events[:-MOST_UNSTORED_EVENTS], batch.states[:-MOST_UNSTORED_EVENTS]
 
     def commit(self) -> bool:

@@ -14,6 +14,8 @@ from cmkit.engine.alarms.machine import Alarmed
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.detect.scorer import ScoredWindows
 from cmkit.engine.streaks import Counts, Flags
+from cmkit.engine.trend.means import Hours
+from cmkit.engine.trend.stage import TrendDay
 
 
 class Verdicts(NamedTuple):
@@ -74,6 +76,9 @@ class Update:
     """Episodes that were raised, revised or cleared."""
     states: list[tuple[int, AssetState]] = field(default_factory=list)
     """Each change of the asset's state, with its time."""
+    hours: list[Hours] = field(default_factory=list)
+    days: list[TrendDay] = field(default_factory=list)
+    """Those that are now over, like `hours`."""
     went_back_to: int | None = None
     """The time that a wrong clock came back to. Earlier states from that time on are void."""
 

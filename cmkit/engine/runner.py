@@ -9,6 +9,7 @@ from cmkit.engine.alarms.episodes import Episodes
 from cmkit.engine.alarms.machine import Alarm, Alarmed
 from cmkit.engine.align.grid import Rows
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
+from cmkit.engine.detect.scorer import ScoredWindows
 from cmkit.engine.detect.stage import Detection
 from cmkit.engine.gate.pace import PaceCheck
 from cmkit.engine.gate.sensors import Sensors
@@ -22,6 +23,7 @@ from cmkit.engine.results import Update, Verdicts
 from cmkit.engine.rules import Rules
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.state import StateTracker
+from cmkit.engine.trend.stage import Trends
 
 
 class Runner(Checkpointable):
@@ -33,7 +35,7 @@ class Runner(Checkpointable):
 
     checkpointed = (
         *("episodes", "preprocessor", "sensors", "learner", "detection", "alarm", "states"),
-        *("pace", "rules", "asking"),
+        *("pace", "rules", "trends", "asking"),
     )
 
     def __init__(
@@ -51,6 +53,7 @@ class Runner(Checkpointable):
         self.learner = Learner(spec, asks)
         self.detection = Detection(spec)
         self.alarm = Alarm(spec, self.episodes)
+        self.trends = Trends(spec, self.episodes)
         self.states = StateTracker(spec.period)
         self.backlog: deque[Rows] = deque()
         self.model: Model | None = None
@@ -97,6 +100,7 @@ class Runner(Checkpointable):
             self.alarm.pause()
             self.alarm.diagnosed.step(segment.rows.times, running=False)
             self.states.stopped(segment, self.spec.gate_column)
+            self._follow_trends(segment, None, update)
             return
         checked = self.sensors.check(segment)
         scored = self.detection.step(checked, segment.idle) if self.detecting else None
@@ -104,10 +108,18 @@ class Runner(Checkpointable):
         if broken_rule is not None:
             alarmed = Alarmed.also(broken_rule, alarmed, scored)
         self.states.running(segment, self.model, scored, alarmed)
+        self._follow_trends(segment, scored, update)
         if self.growth and self.detecting:
             self.growth.step(segment, checked.unusable, scored)
         if self.model and scored:
             update.parts.append(Verdicts.of(segment.rows, scored, alarmed, self.model.limit))
+
+    def _follow_trends(
+        self, segment: Segment, scored: ScoredWindows | None, update: Update
+    ) -> None:
+        hours, days = self.trends.step(segment.rows.times, self.detection.scorer, scored)
+        update.hours += hours
+        update.days += days
 
     @property
     def wants_model(self) -> bool:
@@ -137,6 +149,7 @@ class Runner(Checkpointable):
         self.sensors.follow(model)
         self.rules.follow(model)
         self.learner.follow(model)
+        self.trends.follow(model)
         earlier = self.growth
         self.growth = Growth(self.spec, model) if self._grows and can_grow(model) else None
         if self.growth and earlier:

@@ -54,6 +54,8 @@ def outcome_of(updates: Iterable[Update]) -> Outcome:
                 said.append(Announcement(change.time, _blamed(episode)))
             # An episode's end is the first moment without it.
             last = to_ns(episode.ended_at) - 1 if episode.ended_at else END
+            if episode.kind == "trend":  # it is news, but puts no row in alarm
+                last = said[0].time
             alarms[key] = Alarm((said[0].time, last), said, _blamed(episode))
     return Outcome(states, list(alarms.values()))
 

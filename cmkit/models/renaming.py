@@ -1,5 +1,6 @@
 """Recognises a signal under a new name, and renames it wherever a record names it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -38,7 +39,7 @@ def renamed(record: T, names: Mapping[str, str], names_signal: bool = False) -> 
     elif isinstance(record, tuple) and not hasattr(record, "_fields"):
         changed = tuple(renamed(item, names, True) for item in record)
     elif isinstance(record, str) and names_signal:
-        # The subject of a new state's episode is its signal with a suffix.
-        signal = record if record in names else record.removesuffix(" state")
+        # The subject of a new state's or a trend's episode is its signal with a suffix.
+        signal = record if record in names else re.sub(r" (state|trend)$", "", record)
         changed = names.get(signal, signal) + record[len(signal) :]
     return changed  # type: ignore[no-any-return]

@@ -198,6 +198,8 @@ class Watching(Options):
     """How long a fault must last to raise an alarm. Default: a few windows."""
     off_delay: Seconds | None = None
     """How long it must be gone to clear it. Default: about a window."""
+    horizon: Seconds = 60 * 86400
+    """A trend that reaches a limit within this time raises an advisory. 0 raises none."""
     lateness: Seconds | None = None
     """How far out of order samples may arrive. Default: two periods, and at least 5 s, or 15 s
     with several sources."""

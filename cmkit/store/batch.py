@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cmkit.contracts.episode import AssetState, Event
+from cmkit.contracts.episode import AssetState, Event, Forecast
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.contracts.spectra import Spectra
 
@@ -37,6 +37,29 @@ class WaveformSnapshot(NamedTuple):
     spectra: Spectra | None
 
 
+class ConditionHours(NamedTuple):
+    """Means of h hours. Arrays are (h, q)."""
+
+    asset: str
+    signals: Sequence[str]
+    starts: Times
+    actual: Floats
+    expected: Floats
+    seconds: Floats
+    """For which each signal was judged."""
+
+
+class ConditionDay(NamedTuple):
+    asset: str
+    signals: Sequence[str]
+    start: int
+    deviations: Floats
+    """(q,), with NaN for a signal that was not judged."""
+    expected: Floats
+    baseline: str
+    forecasts: Sequence[Forecast]
+
+
 @dataclass
 class Batch:
     samples: list[tuple[str, int, Block]] = field(default_factory=list)
@@ -54,6 +77,8 @@ class Batch:
     status: dict[str, AssetStatus] = field(default_factory=dict)
     checkpoints: dict[str, tuple[int, bytes]] = field(default_factory=dict)
     waveforms: list[WaveformSnapshot] = field(default_factory=list)
+    condition: list[ConditionHours] = field(default_factory=list)
+    trends: list[ConditionDay] = field(default_factory=list)
     health: dict[str, Any] | None = None
     cursors: dict[str, int] = field(default_factory=dict)
     """For each sink, the last outbox entry that it has delivered."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from sqlalchemy import Connection, Integer, Row, bindparam, literal_column, select
 
-from cmkit.contracts.episode import Candidate, Episode, Event, Evidence, Review
+from cmkit.contracts.episode import Candidate, Episode, Event, Evidence, Forecast, Review
 from cmkit.errors import CmkitError
-from cmkit.store.tables import candidates, episodes, events, evidence, out_of_service
+from cmkit.store.tables import candidates, episodes, events, evidence, forecasts, out_of_service
 
 _EVENT = select(events.c.id).where(events.c.id == bindparam("id"))
 _BY_UID = select(episodes).where(episodes.c.uid == bindparam("uid"))
@@ -17,7 +17,7 @@ SETTLING = {"acknowledged_at", "acknowledged_by", "shelved_until", "closed_at", 
 """The fields of a review that stop an episode from waiting for a person. Escalation resets them."""
 _PARTS = {
     part: part.delete().where(part.c.episode_id == bindparam("id"))
-    for part in (evidence, candidates)
+    for part in (evidence, candidates, forecasts)
 }
 
 
@@ -59,7 +59,7 @@ def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | 
     def since_start(time: datetime | None) -> float | None:
         return None if time is None else (time - episode.started_at).total_seconds()
 
-    values = episode.model_dump(exclude={"limit", "evidence", "candidates"}) | {
+    values = episode.model_dump(exclude={"limit", "evidence", "candidates", "forecasts"}) | {
         "box": event.box,
         "started_unix": episode.started_at.timestamp(),
         "duration_s": since_start(episode.ended_at),
@@ -85,7 +85,8 @@ def _save_episode(db: Connection, event: Event, episode: Episode, new_id: int | 
         values |= {"uid": event.episode_uid, "local_id": event.episode_id, "muted": event.muted}
         added = db.execute(episodes.insert(), values | ({"id": new_id} if new_id else {}))
         episode_id = next(iter(added.inserted_primary_key or ()))
-    for part, items in ((evidence, episode.evidence), (candidates, episode.candidates)):
+    parts = episode.evidence, episode.candidates, episode.forecasts
+    for part, items in zip(_PARTS, parts, strict=True):
         rows = [
             item.model_dump() | {"episode_id": episode_id, "place": place}
             for place, item in enumerate(items, 1)
@@ -137,7 +138,7 @@ def find(db: Connection, episode_id: int) -> Row[Any]:
 
 
 def episode_of(db: Connection, row: Row[Any]) -> Episode:
-    signals, modes = (
+    signals, modes, trends = (
         db.execute(select(part).filter_by(episode_id=row.id).order_by(part.c.place)).mappings()
         for part in _PARTS
     )
@@ -146,6 +147,7 @@ def episode_of(db: Connection, row: Row[Any]) -> Episode:
         limit=row.score_limit,
         evidence=tuple(map(Evidence.model_validate, signals)),
         candidates=tuple(map(Candidate.model_validate, modes)),
+        forecasts=tuple(map(Forecast.model_validate, trends)),
     )
 
 

@@ -65,9 +65,10 @@ def rename(db: Connection, numbers: NameIds, asset: str, names: Mapping[str, str
             new = numbers[tuple(names.get(tag, tag) for tag in tag_lists[old])]
             db.execute(f"UPDATE {table} SET tags = ? WHERE {own} AND tags = ?", (-new, key, old))
         db.execute(f"UPDATE {table} SET tags = -tags WHERE {own} AND tags < 0", (key,))
-    move = "UPDATE OR REPLACE signal_hours SET signal = ? WHERE asset = ? AND signal = ?"
-    db.executemany(move, [(-numbers[new], number, numbers[old]) for old, new in names.items()])
-    db.executemany(move, [(numbers[new], number, -numbers[new]) for new in names.values()])
+    for table in ("signal_hours", "condition_hours", "trend_days"):
+        move = f"UPDATE OR REPLACE {table} SET signal = ? WHERE asset = ? AND signal = ?"
+        db.executemany(move, [(-numbers[new], number, numbers[old]) for old, new in names.items()])
+        db.executemany(move, [(numbers[new], number, -numbers[new]) for new in names.values()])
 
 
 def file_recent(db: Connection, numbers: NameIds) -> None:

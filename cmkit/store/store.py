@@ -17,7 +17,17 @@ from sqlalchemy import URL, Connection, func, select
 
 from cmkit.contracts.episode import Episode, Event, Review
 from cmkit.contracts.source import Block
-from cmkit.store import bulk, history, kept, lifecycle, models, samples, scores, waveforms
+from cmkit.store import (
+    bulk,
+    condition,
+    history,
+    kept,
+    lifecycle,
+    models,
+    samples,
+    scores,
+    waveforms,
+)
 from cmkit.store import tables as t
 from cmkit.store.batch import AssetStatus, Batch
 from cmkit.store.column_types import stamp, stamps
@@ -77,6 +87,8 @@ class Store:
             samples.append(raw, numbers, batch.samples)
             scores.append(raw, numbers, batch.scores)
             waveforms.append(raw, numbers, batch.waveforms)
+            condition.append_hours(raw, numbers, batch.condition)
+            condition.append_days(raw, numbers, batch.trends)
             for event in batch.events:
                 lifecycle.publish(db, event)
             void = [(numbers[asset], stamp(at)) for asset, at in batch.went_back.items()]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from cmkit.store import kept, samples, scores, thinned, waveforms
+from cmkit.store import condition, kept, samples, scores, thinned, waveforms
 from cmkit.store.column_types import stamp, unstamp
 from cmkit.store.names import TagLists
 from cmkit.store.retention import Retention
@@ -61,6 +61,7 @@ class Sweep:
                 yield
         if latest := min(max(newest or 0, extent[1] if extent else 0), now):
             self._drop_trends(asset, latest - round(retention.scores * SECOND))
+            condition.drop_before(self.db, asset, latest - round(retention.condition * SECOND))
 
     def _shrink(self, target: int) -> Iterator[None]:
         yield from waveforms.drop_for_room(self.db, of_episodes=False)
@@ -86,6 +87,7 @@ class Sweep:
         yield from waveforms.drop_for_room(self.db, of_episodes=True)
         yield from thinned.drop_for_room(self.db, 0)
         yield from self._shrink_trends()
+        yield from condition.drop_for_room(self.db)
         unlabelled = self.db.execute(
             """SELECT id FROM cmkit_episodes WHERE id IN (SELECT episode_id FROM kept)
             AND fault_name IS NULL AND verdict IS NULL ORDER BY id"""

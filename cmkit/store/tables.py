@@ -107,6 +107,39 @@ candidates = Table(
     sqlite_with_rowid=False,
 )
 
+_DATES = {
+    "earliest_at": "With `latest_at`, a range that holds the true time in four cases out of five.",
+    "reaches_limit_at": "The likeliest time. NULL past the limit, or if the data supports no date.",
+    "latest_at": "The end of that range.",
+}
+_PER_MONTH = "The trend's present change in 30 days, in the signal's unit."
+_SINCE = "From when the drift is clear."
+_LIMIT = "The value that it heads for."
+
+forecasts = Table(
+    "cmkit_forecasts",
+    metadata,
+    Column("episode_id", Integer, primary_key=True, doc="The `id` in `fault_history`."),
+    Column("place", Integer, primary_key=True),
+    Column("signal", Words, nullable=False, doc="The signal's name."),
+    Column("unit", Words, nullable=False, doc="Its unit, or empty."),
+    Column("made_at", Time, nullable=False, doc="The end of the last day that it rests on."),
+    Column("since", Time, nullable=False, doc=_SINCE),
+    Column("per_month", Double, nullable=False, doc=_PER_MONTH),
+    Column("level", Double, nullable=False, doc="Where the trend stands, at the usual load."),
+    Column("expected", Double, nullable=False, doc="The healthy value at the usual load."),
+    Column("limit_value", Double, nullable=False, doc=_LIMIT),
+    Column(
+        "limit_kind",
+        String(16),
+        nullable=False,
+        doc="`high`, `low`, `warn_high`, `warn_low`, or the model's own `tolerance`.",
+    ),
+    *(Column(name, Time, doc=doc) for name, doc in _DATES.items()),
+    Column("days_left", Double, doc="From `made_at` to `earliest_at`. 0 past the limit."),
+    sqlite_with_rowid=False,
+)
+
 events = Table(
     "cmkit_events",
     metadata,
@@ -322,6 +355,36 @@ waveforms = Table(
     Column("samples", LargeBinary, nullable=False, doc="Little-endian 32-bit floats."),
     Column("spectra", Text, doc="JSON: those of the diagnosis at that time, if there was one."),
     Index("waveforms_episode", "episode_id", "asset", "signal", "time"),
+)
+
+condition_hours = Table(
+    "condition_hours",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("hour", Time, primary_key=True, doc="The start of the hour."),
+    Column("signal", Integer, primary_key=True),
+    Column("actual", Double, nullable=False, doc="Its mean. A counter's is its rate per hour."),
+    Column("expected", Double, nullable=False, doc="The mean that the model expected."),
+    Column("running_s", Double, nullable=False, doc="The seconds that these means cover."),
+    sqlite_with_rowid=False,
+)
+
+trend_days = Table(
+    "trend_days",
+    metadata,
+    Column("asset", Integer, primary_key=True),
+    Column("day", Time, primary_key=True, doc="The start of the day, in UTC."),
+    Column("signal", Integer, primary_key=True),
+    Column("deviation", Double, nullable=False, doc="Actual less expected: its hours' median."),
+    Column("expected", Double, nullable=False, doc="The day's mean expected value."),
+    Column("baseline", Text, nullable=False, doc="The model that it, or its refits, expected by."),
+    Column("per_month", Double, doc=f"{_PER_MONTH} NULL without a trend, like the rest."),
+    Column("trend_deviation", Double, doc="The deviation that the trend had come to."),
+    Column("limit_deviation", Double, doc="The deviation at which it reaches `limit_value`."),
+    Column("limit_value", Double, doc=_LIMIT),
+    Column("since", Time, doc=_SINCE),
+    *(Column(name, Time, doc=doc) for name, doc in _DATES.items()),
+    sqlite_with_rowid=False,
 )
 
 # Samples and scores from around an episode, moved here when the rest of their time is dropped.

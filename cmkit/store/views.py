@@ -134,14 +134,32 @@ def _coverage() -> View:
     return _view("coverage", about, columns, _asset_is(span.asset))
 
 
-def _signal_trend() -> View:
+def _by_signal(name: str, about: str, source: Table, more: Columns | None = None) -> View:
     signals = t.names.alias("signals")
     return _view(
-        "signal_trend",
-        "One row per signal and hour, up to 5 minutes behind.",
-        _ASSET | {"signal": (signals.c.name, "The signal.")} | _documented(t.signal_hours),
-        _asset_is(t.signal_hours.c.asset),
-        signals.c.id == t.signal_hours.c.signal,
+        name,
+        about,
+        _ASSET | {"signal": (signals.c.name, "The signal.")} | _documented(source) | (more or {}),
+        _asset_is(source.c.asset),
+        signals.c.id == source.c.signal,
+    )
+
+
+def _condition_history() -> View:
+    hours = t.condition_hours
+    about = "One row per signal and hour in which it was judged, once the hour is over."
+    deviation = hours.c.actual - hours.c.expected, "`actual` less `expected`."
+    return _by_signal("condition_history", about, hours, {"deviation": deviation})
+
+
+def _forecasts() -> View:
+    return _view(
+        "forecasts",
+        "One row per signal of a trend episode that lasts, unless it was closed as false.",
+        _OWNER | _documented(t.forecasts) | {"message": (_e.message, "The episode's sentence.")},
+        _e.id == t.forecasts.c.episode_id,
+        _e.ended_at.is_(None),
+        func.coalesce(_e.verdict, "") != "false-alarm",
     )
 
 
@@ -165,6 +183,7 @@ FAULT_VIEWS = (
         _documented(t.events),
         t.events.c.actor.is_not(None),
     ),
+    _forecasts(),
 )
 BOX_VIEWS = (
     _score_history(),
@@ -174,7 +193,13 @@ BOX_VIEWS = (
         _ASSET | _documented(t.score_hours),
         _asset_is(t.score_hours.c.asset),
     ),
-    _signal_trend(),
+    _by_signal(
+        "signal_trend", "One row per signal and hour, up to 5 minutes behind.", t.signal_hours
+    ),
+    _condition_history(),
+    _by_signal(
+        "trend_history", "One row per signal and day: what was known at its end.", t.trend_days
+    ),
     _asset_status(),
     _coverage(),
     _view(

@@ -134,7 +134,10 @@ def test_the_demo_names_a_fault_that_returns(tmp_path):
         ("pump-101", "machine", "cavitation"),
         ("pump-102", "machine", "unknown"),
         ("pump-103", "sensor", None),
+        ("pump-106", "machine", "unknown"),
+        ("pump-106", "trend", None),
     ]
+    assert "vibration is rising 0.4" in shown and "reaches 4.5 mm/s between" in shown
 
 
 def test_scan_finds_skabs_closed_valve_and_blames_the_flow(data):

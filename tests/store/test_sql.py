@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from cmkit import CmkitError, now
+from cmkit import CmkitError, Forecast, now
 from cmkit.config import load_config
 from cmkit.registry import Registry
 from cmkit.store import Actions, Batch, Retention, Store, actions, lifecycle
@@ -91,8 +91,37 @@ def check(ask, expected):
         assert found == [tuple(map(plain, row)) for row in wanted], title
 
 
+def clogging(number, asset, days, end=None):
+    dates = {"earliest_at": days, "reaches_limit_at": days + 5, "latest_at": days + 15}
+    forecast = Forecast(
+        signal="filter_dp",
+        per_month=0.3,
+        level=5.7,
+        expected=4,
+        limit_value=6,
+        limit_kind="high",
+        **{name: at(day * DAY) for name, day in (dates | {"made_at": 0, "since": -90}).items()},
+    )
+    facts = {"kind": "trend", "message": "clogs", "mode": None, "forecasts": (forecast,)}
+    return event(number, 0, end, asset=asset, **facts)
+
+
+FORECAST = "What needs work in the next month?"
+
+
+def test_the_forecasts_on_a_box_and_on_a_server(store, server):
+    events = [clogging(1, "soon", 25), clogging(2, "later", 45), clogging(3, "repaired", 5, DAY)]
+    store.write(Batch(events=[*events, clogging(4, "dismissed", 5)]))
+    Actions(store, "planner").close(4, "false-alarm")
+    assert store.episode(1)[0] == events[0].episode
+    deliver(store, url := server.new_database())
+    expected = {FORECAST: [("soon", "filter_dp", 6, at(25 * DAY), at(40 * DAY), "clogs")]}
+    check(lambda statement: sql(store, statement), expected)
+    check(lambda statement: server.query(url, statement), expected)
+
+
 def test_the_cookbook_on_a_box(month):
-    assert COOKBOOK.keys() == SHARED.keys() | ON_BOX.keys()
+    assert COOKBOOK.keys() == SHARED.keys() | ON_BOX.keys() | {FORECAST}
     check(lambda statement: sql(month, statement), SHARED | ON_BOX)
 
 

@@ -15,9 +15,11 @@ def upgrade() -> None:
     elif dialect == "mssql":
         _sql_server_columns()
     _fault_tables()
+    _forecasts()
     if context.config.attributes["on_box"]:
         _box_tables()
         _thinned_samples()
+        _condition_tables()
 
 
 def _mysql_columns() -> None:
@@ -112,3 +114,50 @@ def _thinned_samples() -> None:
     )
     op.create_index("thinned_slot", "thinned", ["asset", "slot_ns", "rank", "bytes"])
     op.create_index("thinned_rank", "thinned", ["rank", "asset", "bytes"])
+
+
+def _forecasts() -> None:
+    op.create_table(
+        "cmkit_forecasts",
+        sa.Column("episode_id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("place", sa.Integer, primary_key=True, autoincrement=False),
+        *(sa.Column(name, Words, nullable=False) for name in ("signal", "unit")),
+        *(sa.Column(name, Time, nullable=False) for name in ("made_at", "since")),
+        *(
+            sa.Column(name, sa.Double, nullable=False)
+            for name in ("per_month", "level", "expected", "limit_value")
+        ),
+        sa.Column("limit_kind", sa.String(16), nullable=False),
+        *(sa.Column(name, Time) for name in ("earliest_at", "reaches_limit_at", "latest_at")),
+        sa.Column("days_left", sa.Double),
+        sqlite_with_rowid=False,
+        mysql_charset="utf8mb4",
+        mysql_collate="utf8mb4_bin",
+        mariadb_charset="utf8mb4",
+        mariadb_collate="utf8mb4_bin",
+    )
+
+
+def _condition_tables() -> None:
+    op.create_table(
+        "condition_hours",
+        sa.Column("asset", sa.Integer, primary_key=True),
+        sa.Column("hour", Time, primary_key=True),
+        sa.Column("signal", sa.Integer, primary_key=True),
+        *(sa.Column(n, sa.Double, nullable=False) for n in ("actual", "expected", "running_s")),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "trend_days",
+        sa.Column("asset", sa.Integer, primary_key=True),
+        sa.Column("day", Time, primary_key=True),
+        sa.Column("signal", sa.Integer, primary_key=True),
+        *(sa.Column(name, sa.Double, nullable=False) for name in ("deviation", "expected")),
+        sa.Column("baseline", sa.Text, nullable=False),
+        *(
+            sa.Column(name, sa.Double)
+            for name in ("per_month", "trend_deviation", "limit_deviation", "limit_value")
+        ),
+        *(sa.Column(n, Time) for n in ("since", "earliest_at", "reaches_limit_at", "latest_at")),
+        sqlite_with_rowid=False,
+    )
