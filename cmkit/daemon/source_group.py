@@ -313,10 +313,6 @@ class SourceGroup:
                 clocks.heard(newest)
         if clocks.busy:
             self._clock_episodes[name].update()
-        if problem := asset.too_many_gaps:
-            asset.score = None
-            if asset.runner and pace.SUBJECT not in asset.runner.episodes.open:
-                self.liveness.cannot_judge(name, problem)
 
     @staticmethod
     def _train(asset: Asset, trainer: Trainer) -> None:
@@ -364,6 +360,10 @@ class SourceGroup:
             log.error("%s: %s", asset.name, describe(error), exc_info=True)
             asset.break_off(describe(error))
             self.liveness.cannot_judge(asset.name, describe(error))
+        if problem := asset.too_many_gaps:
+            asset.score = None
+            if asset.runner and pace.SUBJECT not in asset.runner.episodes.open:
+                self.liveness.cannot_judge(asset.name, problem)
         if asset.wants_model:
             self._waiting[asset.name] = asset
         else:

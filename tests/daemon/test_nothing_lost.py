@@ -127,9 +127,9 @@ def test_learning_anew_doubles_nothing_and_leaves_a_fault_open(tmp_path, change)
 
 
 def test_data_with_too_many_gaps_for_the_model_is_said_to_be_unwatched(tmp_path):
-    box = Box(tmp_path, FILE.replace('learn = "1500s"', 'model = "pump.cmk"'))
-    api.save_model(api.train(frame(plant(1000))), tmp_path / "pump.cmk")
-    frame(plant(1000))[::10].to_csv(tmp_path / "pump.csv")
+    windowed = f'window = 20\ndetector = {{ type = "moody", switch = "{tmp_path}/d" }}'
+    box, rows = Box(tmp_path, FILE + windowed), np.arange(2500)
+    frame(plant(2500))[(rows < 1500) | (rows % 20 < 10)].to_csv(tmp_path / "pump.csv")
     assert "too many gaps" in cmkit("run", box.config, code=1).stderr
     assert box.sql("SELECT kind, ended_at FROM fault_history") == [("sensor", None)]
 

@@ -84,6 +84,7 @@ class Lines(cmkit.Sink):
 class Moody(cmkit.Detector):
     config: Steered
     default_scorer = None
+    residuals = False
 
     def fit(self, healthy):
         pass
