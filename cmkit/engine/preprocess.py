@@ -156,4 +156,5 @@ class Preprocessor(Checkpointable):
             self.ran_until = int(rows.times[-1])
             return Segment(rows, raw, True, before, stopping, ended, idle, derived, broken)
         self.run_rows = 0
+        self.run_down.pause(rows.values)
         return Segment(rows, raw, False, 0, None, ended, 0.0, rows.values, broken)

@@ -204,6 +204,9 @@ def _run_state(
     switches = find_switches(
         rows, [j for j in levels.values() if _described(raw, j).kind != "level"]
     )
+    # Recordings at different levels are recipes, unless it was seen to switch.
+    unbroken = np.diff(np.repeat(np.arange(len(runs)), [len(run) for run in runs])) == 0
+    switches = [switch for switch in switches if (np.diff(switch.on) & unbroken).any()]
     running, found = raw.learning.running, dict[str, object]()
     if not running:
         judged = [j for name, j in levels.items() if name not in context]

@@ -33,7 +33,9 @@ class Counter(Record):
     span: int
     """Rows over which the step is averaged. 0 if it counts too seldom to have a rate."""
     steady: bool
-    """It moved in nearly every row."""
+    """It moved whenever it was read."""
+    read_every: int = 1
+    """Rows, for one that is read less often than the other signals."""
     rounding: float = 0.0
     """For one that counts as evenly as a clock: a step this near to the usual one is the same."""
 

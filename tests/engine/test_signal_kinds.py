@@ -205,6 +205,13 @@ def test_one_dropout_is_one_sensor_episode(value, told):
     assert message == f"current, vibration and bearing {told}" and result.episodes[0].ended_at
 
 
+def test_a_set_point_and_an_idle_load_that_stand_together_are_no_trip():
+    load = (300 * noise(5)).clip(0) * rhythm(ROWS, 50, 6)
+    data = pump().assign(power=load, target=(45 + noise(6)).round(1))
+    data.loc[LATE:, ["power", "target"]] = 0, 45
+    assert not [e for e in scan(data).episodes if e.kind == "machine" and "frozen" in e.message]
+
+
 def test_a_flaky_sensor_is_not_reported_at_every_lapse():
     data = pump()
     data.loc[(ROW > 1000) & (ROW % 60 < 12), "bearing"] = np.nan

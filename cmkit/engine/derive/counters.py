@@ -38,9 +38,9 @@ def learn_counter(runs: Sequence[Floats], *, declared: bool = False) -> Counter 
         return None
     largest = float(np.quantile(forth, 0.99)) if len(forth) else 1.0
     steps = sign * steps[(sign * steps >= 0) & (sign * steps <= JUMP_STEPS * largest)]
-    span = _span(steps)
-    usual = float(np.median(steps) if span == 1 else steps.mean()) if span else 0.0
-    steady = span == 1 and bool(np.mean(steps == 0) < 0.02)
+    span, every = _span(steps)
+    usual = float(np.median(steps) if span == every == 1 else steps.mean()) if span else 0.0
+    steady = every > 1 or (span == 1 and bool(np.mean(steps == 0) < 0.02))
     rounding = _rounding(steps, span, len(runs)) if span else 0.0
     return Counter(
         sign=sign,
@@ -48,6 +48,7 @@ def learn_counter(runs: Sequence[Floats], *, declared: bool = False) -> Counter 
         largest_step=largest,
         span=span,
         steady=steady,
+        read_every=every,
         rounding=rounding,
     )
 
@@ -77,26 +78,30 @@ def _ticks(runs: Sequence[Floats], moves: Floats) -> bool:
     return bool(len(moves) and (moves == 1).all() and np.nanmin(np.concatenate(runs)) >= _TOTAL)
 
 
-def _span(steps: Floats) -> int:
+def _span(steps: Floats) -> tuple[int, int]:
+    """-> the rows to average over, and those from one reading to the next."""
     moved = np.flatnonzero(steps)
     if len(moved) < 2 * _COUNTS_A_RATE:
-        return 0
+        return 0, 1
     short, long = np.quantile(np.diff(moved), [0.1, 0.9], method="nearest")
     if long == 1 or (short == long and len(np.unique(steps.astype(np.float32))) > _COUNTS_A_RATE):
-        return int(long)  # a fine counter, which may be read less often than the other signals
+        return 1, int(long)  # a fine counter, which may be read less often than the other signals
     span = _COUNTS_A_RATE * round((short + long) / 2)
-    return int(span) if span <= _LONGEST_SPAN else 0
+    return int(span) if span <= _LONGEST_SPAN else 0, 1
 
 
 class Rate(Checkpointable):
-    """Where a step is unknown, as at a wrap, a reset or a start, the one before stands in."""
+    """Where a step is unknown, as at a wrap, a reset or a start, the one before stands in.
+    If more are, it has no rate."""
 
-    checkpointed = ("previous", "still_for", "odd_for", "recent")
+    checkpointed = ("previous", "still_for", "odd_for", "unknown_for", "counted", "recent")
 
     def __init__(self, counter: Counter) -> None:
         self.counter = counter
         self.previous = np.nan
-        self.still_for, self.odd_for = np.zeros((2, 1), np.int64)
+        self.still_for, self.odd_for, self.unknown_for = np.zeros((3, 1), np.int64)
+        self.counted = False
+        """Whether it has moved since it last had no step, so that the time since then is known."""
         self.recent = np.full(counter.span, counter.usual_step)
         """The latest steps."""
         # The difference of large totals has rounding noise, which grows with them.
@@ -113,14 +118,23 @@ class Rate(Checkpointable):
         unknown = np.isnan(steps) | odd & (odd_for[:, 0] <= MAX_MISSED + 1)
         self.odd_for = odd_for[-1].copy()
         if counter.steady:
-            # The grid repeats a value for a few missed samples, and the next one catches up.
+            # The grid repeats a value until the next one comes, and that one catches up.
+            every = counter.read_every
             still_for = np.append(self.still_for, streak(steps[:, None] == 0, self.still_for))
-            held = (still_for > 0) & (still_for <= MAX_MISSED)
-            unknown |= held[1:] | held[:-1] & (steps != 0)
+            held = (still_for > 0) & (still_for <= max(MAX_MISSED, 3 * (every - 1)))
+            unknown |= held[1:] | held[:-1] & (steps != 0) & (every == 1)
             self.still_for = still_for[-1:]
+            if every > 1:
+                counted = np.append(self.counted, fill_forward(steps > 0, steps != 0, self.counted))
+                unknown |= ~counted[:-1] & (steps != 0)
+                steps = steps / np.where(held[:-1], still_for[:-1] + 1, every)
+                self.counted = bool(counted[-1])
         if counter.span == 1:
             rates = fill_forward(steps, ~unknown, self.recent[0])
             self.recent = rates[-1:].copy()
+            unknown_for = streak(unknown[:, None], self.unknown_for)
+            self.unknown_for = unknown_for[-1].copy()
+            rates[unknown_for[:, 0] > 2 * counter.read_every - 1] = np.nan
         else:
             known = np.append(self.recent, steps[~unknown])
             totals = np.append(0, np.cumsum(known))

@@ -41,7 +41,7 @@ class Derivation(Checkpointable):
         self._replaces = bool(self._rates or self._numbered or self._zeroed)
 
     def step(self, values: Floats, starts_run: bool) -> Floats:
-        """values (n, q): running rows, NaN where bad -> (n, q). A word in a switch is NaN too."""
+        """values (n, q): NaN where bad -> (n, q). So is a word in a switch, or an unknown rate."""
         values = self.angles.step(values)
         if self._has_switches and (words := is_state_code(values) & self._switches).any():
             values = np.where(words, np.nan, values)

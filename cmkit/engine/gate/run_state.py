@@ -60,13 +60,15 @@ class RunDown(Checkpointable):
     """A machine that is being stopped looks faulty until the gate closes. We cannot look ahead, so
     an alarm waits while the gate's signal heads for its threshold, for a limited time."""
 
-    checkpointed = ("recent", "level_for", "total", "count")
+    checkpointed = ("recent", "level_for", "total", "count", "was_heading", "left")
 
     def __init__(self, gate: Gate, spec: AssetSpec) -> None:
         self.gate, self._spec = gate, spec
         self.recent = np.full(_LATELY, np.nan)
         self.level_for = np.full(1, _SAG_ROWS)
         """Rows since any signal sagged."""
+        self.was_heading, self.left = False, 0
+        """`left` rows of a new run still carry the evidence of the last one's run-down."""
         self.total, self.count = 0.0, 0
         """Of the gate's margin in running rows, until its band is learned."""
         self.follow(spec)
@@ -79,9 +81,16 @@ class RunDown(Checkpointable):
 
     def step(self, values: Floats) -> Flags | None:
         """values (n, q) -> (n,): the rows that head for a stop. None without a gate."""
-        gate = self.gate
-        if gate.column is None:
+        if self.gate.column is None:
             return None
+        heading = self._heading(values)
+        self.was_heading = bool(heading[-1])
+        heading[: self.left] = True
+        self.left = max(0, self.left - len(values))
+        return heading
+
+    def _heading(self, values: Floats) -> Flags:
+        gate = self.gate
         level = values[:, gate.column]
         margin = np.concatenate([self.recent, np.minimum(level - gate.above, gate.below - level)])
         self.recent = margin[-_LATELY:].copy()
@@ -98,3 +107,11 @@ class RunDown(Checkpointable):
         same = margin[_LATELY - 1 :] == margin[_LATELY - 2 : -1]
         heading |= (same[1:] | same[:-1]) & (level_for[:, 0] < _SAG_ROWS)
         return heading
+
+    def pause(self, values: Floats) -> None:
+        """values (n, q): rows that are not judged, in which the gate may have closed."""
+        gate = self.gate
+        if self.was_heading and self._spec.traits.stops.bands:
+            level = values[:, gate.column]
+            if ((level <= gate.above) | (level >= gate.below)).any():
+                self.left = int(self._spec.run_down_seconds / self._spec.period)

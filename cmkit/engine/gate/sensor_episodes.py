@@ -28,7 +28,15 @@ _TOGETHER: dict[tuple[str, float | None], str] = {
 class SensorEpisodes(Checkpointable):
     """An episode's subject is the first signal that failed, and its evidence names all that are."""
 
-    checkpointed = ("active", "bad_for", "good_for", "clear_after", "cleared_at", "idle")
+    checkpointed = (
+        "active",
+        "bad_for",
+        "good_for",
+        "quiet_for",
+        "clear_after",
+        "cleared_at",
+        "idle",
+    )
 
     def __init__(self, spec: AssetSpec, episodes: Episodes) -> None:
         self.spec, self.episodes = spec, episodes
@@ -36,7 +44,9 @@ class SensorEpisodes(Checkpointable):
         self._period = spec.period * SECOND
         width = len(spec.signals)
         self.active = np.zeros(width, np.bool_)
-        self.bad_for, self.good_for, self.cleared_at = np.zeros((3, width), np.int64)
+        self.bad_for, self.good_for, self.quiet_for, self.cleared_at = np.zeros(
+            (4, width), np.int64
+        )
         self.clear_after = np.full(width, self.delay)
         self.idle = True
         """No signal is bad, so a caller may skip `step` for rows that are all good."""
@@ -74,8 +84,12 @@ class SensorEpisodes(Checkpointable):
         failure later than the others. `describe` takes a row and a column."""
         bad_for, good_for = streak(bad, self.bad_for), streak(good, self.good_for)
         raising, row = bad_for >= raise_after, 0
+        # A lapse too brief to raise an episode does not prolong one.
+        quiet_for = streak(~raising, self.quiet_for)
+        self.quiet_for = quiet_for[-1].copy()
+        quiet_for *= good_for >= self.delay
         while row < len(times):
-            due = np.where(self.active, good_for[row:] >= self.clear_after, raising[row:])
+            due = np.where(self.active, quiet_for[row:] >= self.clear_after, raising[row:])
             ahead = int(due.any(axis=1).argmax())
             if not due[ahead].any():
                 break

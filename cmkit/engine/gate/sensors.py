@@ -67,6 +67,10 @@ class Sensors(Checkpointable):
             added = ~np.isin(signals, [*model.signals, *spec.settings.context, gate])
             self.unlearned |= added & spec.declared & np.isinf(spec.low) & np.isinf(spec.high)
         self._has_unlearned = bool(self.unlearned.any())
+        seen = [traits.readings.get(name) for name in signals]
+        self._lowest = np.array([one.low if one else np.inf for one in seen])
+        self._highest = np.array([one.high if one else -np.inf for one in seen])
+        self._can_freeze = len(longest)
         self.window = model.shape.window if model else 0
         usual = np.array([longest.get(name, _NEVER // 8) for name in signals])
         self.suspect_after = 2 * usual
@@ -147,6 +151,9 @@ class Sensors(Checkpointable):
             together[:, column] = suspect[:, column] & (
                 (near & suspect[:, columns]).sum(axis=1) > 1
             )
+        # A few signals that stand at ordinary values show no trip.
+        few = 2 * np.count_nonzero(together, axis=1, keepdims=True) < self._can_freeze
+        together &= ~few | (values < self._lowest) | (values > self._highest)
         all_still = ((repeats > 1) | np.isnan(values)).all(axis=1)
         together[all_still & ~(suspect & (values == 0)).any(axis=1)] = False
         return together

@@ -120,7 +120,7 @@ class Transitions(Checkpointable):
     """A machine looks faulty while it runs up, idles or runs down, and we cannot look ahead to see
     whether it stops. So such rows count as stopped, but only for as long as that may take."""
 
-    checkpointed = ("up", "normal_for", "spent", "previous", "stale_for", "low_for")
+    checkpointed = ("up", "normal_for", "spent", "previous", "stale_for", "low_for", "high_for")
 
     def __init__(
         self, signals: Sequence[str], running: Running, stops: Stops, period: float
@@ -142,6 +142,7 @@ class Transitions(Checkpointable):
         """Rows that were excused since it last stopped or ran normally."""
         self.normal_for, self.stale_for, self.low_for = np.zeros((3, 1), np.int64)
         self.normal_for += _RECOVERED_ROWS
+        self.high_for = np.zeros(len(signals), np.int64)
         self.previous = np.nan
 
     def falling(self, values: Floats, margin: Floats) -> Flags:
@@ -150,13 +151,13 @@ class Transitions(Checkpointable):
         One low signal looks like a fault, unless it is the gate's or is known to lead it. So does
         a slight fall while another signal is high.
         """
+        high = (values > self._ceilings).any(axis=1)
+        return np.asarray(self._fallen(values, margin) & (self._deep(values, margin) | ~high))
+
+    def _fallen(self, values: Floats, margin: Floats) -> Flags:
         low = values[:, self._columns] < self._floors
         most = np.count_nonzero(low, axis=1) >= max(2, len(self._columns) / 2)
-        falling = (margin < self._gate_floor) | most | low[:, self._leading].any(axis=1)
-        return np.asarray(falling & self._may_be_stop(values, margin))
-
-    def _may_be_stop(self, values: Floats, margin: Floats) -> Flags:
-        return np.asarray(self._deep(values, margin) | ~(values > self._ceilings).any(axis=1))
+        return np.asarray((margin < self._gate_floor) | most | low[:, self._leading].any(axis=1))
 
     def _deep(self, values: Floats, margin: Floats) -> Flags:
         others = (values[:, self._columns] < DEEP * self._floors).any(axis=1)
@@ -167,8 +168,9 @@ class Transitions(Checkpointable):
         low = (values[:, self._columns] < self._floors).any(axis=1)
         previous, self.previous = self.previous, float(margin[-1])
         calm = self.up and not self.spent and not self.low_for[0] and on is None
-        if calm and not low.any() and not (margin < self._gate_floor).any():
-            self.normal_for = self.normal_for + len(values)
+        high = values > self._ceilings
+        if calm and not high.any() and not low.any() and not (margin < self._gate_floor).any():
+            self.normal_for, self.high_for = self.normal_for + len(values), 0 * self.high_for
             return None
         on = np.ones(len(values), np.bool_) if on is None else on
         # A gate that has not changed since a signal fell may not have been sent since.
@@ -177,8 +179,8 @@ class Transitions(Checkpointable):
             (low & on & (margin == np.append(previous, margin[:-1])))[:, None], self.stale_for
         )
         lagging = ((stale_for >= low_for - 1) & (low_for <= self._lag))[:, 0] & low
-        lagging &= (stale_for[:, 0] > 0) & self._may_be_stop(values, margin)
-        falling = (self.falling(values, margin) | lagging) & on
+        lagging &= stale_for[:, 0] > 0
+        falling = (self._fallen(values, margin) | lagging) & on
         normal_for = streak((on & ~falling)[:, None], self.normal_for)
         up = fill_forward(on, ~falling, self.up)
         total = np.cumsum(falling)
@@ -188,7 +190,11 @@ class Transitions(Checkpointable):
         self.normal_for, self.stale_for, self.low_for = (
             x[-1].copy() for x in (normal_for, stale_for, low_for)
         )
-        wait = np.where(self._deep(values, margin), self._run_down, max(self._slight, self._lag))
+        # A signal that was high before the fall has a fault of its own, which no stop waits for.
+        high_for, deep = streak(high, self.high_for), self._deep(values, margin)
+        self.high_for = high_for[-1].copy()
+        rose = (high & (high_for <= spent[:, None] + _RECOVERED_ROWS)).any(axis=1)
+        wait = np.where(deep, self._run_down, max(self._slight, self._lag) * ~rose)
         excused: Flags = falling & (spent <= np.where(up, wait, self._start_up))
         return excused
 

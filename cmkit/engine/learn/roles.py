@@ -71,7 +71,7 @@ def assign_roles(
     originals: dict[bytes, int] = {}
     original = {j: originals.setdefault(complete[:, j].tobytes(), j) for j in varying}
     modelled = list(originals.values())
-    noisy = {signals[j]: found for j in varying if (found := _standstills(complete[:, j]))}
+    noisy = {signals[j]: found for j in varying if (found := _standstills(rows[present[:, j], j]))}
     sent_once = {signals[j]: _FOR_EVER for j in flat if present[:, j].mean() < 0.5}
     return SignalRoles(
         modelled=tuple(signals[j] for j in modelled),
@@ -106,4 +106,8 @@ def _standstills(values: Floats) -> tuple[int, tuple[float, ...]] | None:
         return None
     longest = int(lengths[~long].max())
     # A coarse signal has standstills of all lengths, and its longest are no rests.
-    return None if (lengths[long] < 10 * longest).any() else (longest, tuple(rests.tolist()))
+    if (lengths[long] < 10 * longest).any():
+        return None
+    # One that often stood at an end of its range, as at no load, may stay there for any time.
+    ends = [end for end in (levels.min(), levels.max()) if np.sum(lengths[levels == end] > 2) > 2]
+    return longest, tuple(np.union1d(rests, ends).tolist())
