@@ -84,6 +84,14 @@ def test_wear_takes_its_side_effects_along_but_no_sudden_fault(column):
     assert 28_002 <= second[1] <= 28_014
 
 
+def test_a_fault_that_swings_widely_keeps_a_minor_signal_that_jumps():
+    values = quiet()
+    values[100:] += [3, 1.3, 0, 0]
+    values[100:300, TEMP] += 25
+    values[1000:, VIBRATION] += 6
+    assert [told[1] for told in Shift().play(values).told] == ["raised", "escalated"]
+
+
 def test_a_faint_side_effect_that_comes_and_goes_hides_no_jump_of_another_signal():
     values = quiet(9000) / 3
     values[100:, TEMP] += 2.5

@@ -125,7 +125,7 @@ class Faults:
             elif (
                 not fault.is_known_for(signal)
                 and not fault.has_limit_of(signal)
-                and grouping.breaks_away(rise, group, onset)
+                and grouping.breaks_away(rise, group, _size(fault, now, rise.column), onset)
             ):
                 group.release(rise)
             else:
@@ -177,7 +177,7 @@ class Faults:
         return next((fault for fault in self.standing if column in fault.group.members), None)
 
     def _sizes(self, now: Moment) -> list[float]:
-        return [now.scores[list(f.group.members)].max(initial=0) for f in self.standing]
+        return [_size(fault, now) for fault in self.standing]
 
     def _name_jumps(self, block: Block, window: int, fault: Fault, grown: list[Rise]) -> None:
         """A gross jump that shares the onset of a larger one must still show in its episode."""
@@ -253,6 +253,10 @@ class Faults:
         else:
             facts["model"] = model and model.id
             self.episodes.start("machine", MACHINE, time, key=fault.key, **facts)
+
+
+def _size(fault: Fault, now: Moment, without: int | None = None) -> float:
+    return float(now.scores[list(fault.group.members.keys() - {without})].max(initial=0))
 
 
 def _jumps_first(rise: Rise) -> tuple[bool, float]:

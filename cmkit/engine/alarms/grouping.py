@@ -92,6 +92,8 @@ class Group:
             return True
         others = [height for column, height in self.members.items() if column != rise.column]
         as_high = sum(height >= rise.height for height in others)
+        if rise.height < FAINT and as_high and len(others) >= 2 * WIDESPREAD:
+            return True
         if rise.sudden:
             far_higher = sum(height >= 2 * rise.height for height in others)
             widespread = as_high >= WIDESPREAD or (far_higher > 1 and len(others) >= WIDESPREAD)
@@ -126,14 +128,16 @@ def place(rise: Rise, groups: Sequence[Group], sizes: Sequence[float], onset: in
     return None
 
 
-def breaks_away(rise: Rise, group: Group, onset: int) -> bool:
+def breaks_away(rise: Rise, group: Group, size: float, onset: int) -> bool:
     """Whether a minor member has jumped by itself, in a fault that is not widespread."""
     if sum(height >= GROSS for height in group.members.values()) >= WIDESPREAD:
         return False
-    earlier = group.height_before(rise)
+    earlier, peak = group.height_before(rise), max(group.members.values())
+    if size * ESCALATING_GROWTH < peak and rise.height < peak:  # the fault itself swings as widely
+        return False
     return (
         rise.sudden
-        and earlier < max(GROSS, max(group.members.values()) / GROSS)
+        and earlier < max(GROSS, peak / GROSS)
         and rise.height >= 2 * earlier
         and not group.overshadows(rise, 0.0)
         and not group.moved_with(rise, onset)
