@@ -11,18 +11,15 @@ from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.training import TrainingSet, relearning, train
 from cmkit.engine.recognition import derived
 from cmkit.errors import CmkitError
-from cmkit.models.renaming import RENAMED, renamed
 from cmkit.models.repository import register
 from cmkit.store import ModelRecord, Store
 
 # The `origin` of a baseline that was made from another one: that one's id, and what was added.
-_DERIVED = re.compile(r"(?P<parent>\w+) and (?P<change>false alarm (?P<episode>\d+)|.*)")
+_DERIVED = re.compile(r"(?P<parent>\w+) and (false alarm (?P<episode>\d+)|.*)")
 
 
 class _Step(NamedTuple):
     parent: ModelRecord
-    child: ModelRecord
-    change: str
     false_alarm: int
     """The episode that it learned, or 0."""
 
@@ -54,9 +51,8 @@ def withdraw(config: Config, store: Store, episode_id: int, actor: str) -> str |
         if not steps:
             return None
         old, settings = versions.current(store, asset), versions.asset_config(config, asset)
-        new, origin = _before(store, steps)
-        new = carry_over(store, asset, settings, old, new)
-        register(store, asset, new, "candidate", origin)
+        new = carry_over(store, asset, settings, old, versions.load(store, steps[0].parent))
+        versions.rewrite(store, steps[0].parent, new)
         lost = []
         for later in (step.false_alarm for step in steps[1:] if step.false_alarm):
             try:
@@ -75,26 +71,11 @@ def _steps_since(store: Store, asset: str, episode_id: int) -> list[_Step]:
     while child and (origin := _DERIVED.fullmatch(child.summary.get("origin", ""))):
         if not (parent := records.pop(origin["parent"], None)):
             break
-        steps.insert(0, _Step(parent, child, origin["change"], int(origin["episode"] or 0)))
+        steps.insert(0, _Step(parent, int(origin["episode"] or 0)))
         if steps[0].false_alarm == episode_id:
             return steps
         child = parent
     return []
-
-
-def _before(store: Store, steps: list[_Step]) -> tuple[Model, str]:
-    """-> the baseline before some steps, with the names that its signals have now; its origin."""
-    first = steps[0].parent
-    model, origin = versions.load(store, first), first.summary.get("origin", "")
-    for step in steps:
-        if step.change == RENAMED:
-            then, now = (versions.load(store, record).signals for record in step[:2])
-            names = dict(zip(then, now, strict=True))
-            model, origin = (
-                replace(model, about=renamed(model.about, names)),
-                f"{first.id} and {RENAMED}",
-            )
-    return model, origin
 
 
 def _including(config: Config, store: Store, episode_id: int, old: Model) -> tuple[Model, float]:

@@ -18,10 +18,12 @@ from cmkit.daemon.period_search import PeriodSearch
 from cmkit.daemon.write_buffer import identity
 from cmkit.engine.alarms.episodes import snapshot_of
 from cmkit.engine.align.period import Head
+from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.reservoir import WAVEFORM_PERIOD
 from cmkit.errors import CmkitError
-from cmkit.models.renaming import RENAMED, match_signals, renamed
+from cmkit.models.renaming import match_signals, renamed
 from cmkit.models.repository import from_repository, register
+from cmkit.store import ModelRecord, Store
 
 log = logging.getLogger(__name__)
 
@@ -102,12 +104,23 @@ def _rename(
         try:
             old = from_repository(store, file)
             if file == model.file or not set(old.signals) <= set(asset.signals):
-                new = replace(old, about=renamed(old.about, renames))
-                file = register(store, asset.name, new, origin=f"{old.id} and {RENAMED}")
+                # The earlier baselines too, so that a rollback or a corrected verdict can use them.
+                records = {record.id: record for record in store.models(asset.name)}
+                for record in (record for record in records.values() if record.id != old.id):
+                    with suppress(CmkitError):
+                        _renamed_file(store, record, from_repository(store, record.file), renames)
+                if old.id in records:
+                    file = _renamed_file(store, records[old.id], old, renames)
             model.file = file
         except CmkitError as error:
             log.warning("%s: cannot rename the signals of its model: %s", asset.name, error)
     return [asset.writes.replace(episode, renamed(episode, renames)) for episode in standing]
+
+
+def _renamed_file(store: Store, record: ModelRecord, old: Model, names: Mapping[str, str]) -> str:
+    new = replace(old, about=renamed(old.about, names))
+    # A baseline that is stored already keeps its role.
+    return register(store, record.asset, new, "candidate", record.summary.get("origin", ""))
 
 
 def _catch_up(asset: Asset, saved: Checkpoint, position: int, renames: Mapping[str, str]) -> bool:

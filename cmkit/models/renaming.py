@@ -8,8 +8,6 @@ from pydantic import BaseModel
 
 T = TypeVar("T")
 
-RENAMED = "renamed signals"
-"""What the `origin` of a baseline says of it."""
 _NAMING_FIELDS = {"signal", "subject", "duplicate"}
 """The fields whose own text names a signal. Elsewhere only keys and the items of lists do."""
 
