@@ -97,6 +97,16 @@ def test_one_sources_outage_leaves_the_other_signals_watched(tmp_path, monkeypat
         assert site.episodes("ended_at IS NULL") == [("machine", "vibration", None)]
 
 
+def test_a_reload_of_either_source_loses_no_row(tmp_path, monkeypatch):
+    text = SECOND_SOURCE + config(SIGNALS | {"current": '{ tag = "amps", source = "other" }'})
+    with Site(tmp_path, monkeypatch, text) as site:
+        for switch in ('switch = "other"', 'switch = "w"'):
+            site.run(19).reload(text := text.replace(switch, 'switch = "moved"'))
+        site.run(20)
+        assert np.isfinite(site.stored().values).sum(axis=0).tolist() == [60] * 4
+        assert not site.episodes()
+
+
 def test_a_slow_signal_that_comes_late_serves_every_asset(tmp_path, monkeypatch):
     signals = SIGNALS | {"ambient": '{ tag = "roof", source = "other", hold = "5min" }'}
     text = config(signals, context='["ambient"]')
