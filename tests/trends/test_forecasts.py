@@ -11,6 +11,10 @@ import pytest
 import cmkit
 from cmkit.config import load_config
 from cmkit.daemon.daemon import Daemon
+from cmkit.engine.alarms.episodes import Change
+from cmkit.engine.results import Update
+from cmkit.evaluation.outcome import outcome_of
+from cmkit.times import to_ns
 from support.pump import run
 from support.wear import fan
 
@@ -88,6 +92,24 @@ def test_a_computed_signal_is_forecast_from_its_inputs():
     episode = trend_episodes(result)[-1]
     assert episode.top_signal == "filter_dp" and not episode.ended_at
     assert abs(episode.forecasts[0].reaches_limit_at - DUE) < pd.Timedelta("7D")
+
+
+def test_another_detector_has_trends_too_whatever_its_stride_and_blocks():
+    data = clogging(110)
+    model = cmkit.train(data[: 48 * 30], context=["speed"], detector="pca", window=8, stride=3)
+    whole = cmkit.score(model, data[48 * 30 :], grow=False)
+    assert whole.forecasts[0].per_month == pytest.approx(0.3, rel=0.1)
+    stream, first = cmkit.Stream(model), data[48 * 30 : 48 * 33]
+    updates = [stream.push(first.index[at : at + 2], first[at : at + 2]) for at in range(0, 144, 2)]
+    days = [day.deviations for update in updates for day in update.days]
+    assert np.allclose(days, [day.deviations for day in whole.trend_days[:2]], equal_nan=True)
+
+
+def test_a_backtest_takes_an_advisory_as_news_but_not_as_time_in_alarm(scanned):
+    [episode] = trend_episodes(scanned)
+    raised = to_ns(episode.started_at)
+    [alarm] = outcome_of([Update(changes=[Change("raised", raised, episode)])]).alarms
+    assert alarm.span == (raised, raised) and alarm.signals == {"filter_dp"}
 
 
 def test_a_short_recording_has_an_empty_table():

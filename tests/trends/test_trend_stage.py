@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cmkit.engine.checkpoint import pack, unpack
+from cmkit.engine.trend.courses import fit_courses
 from cmkit.engine.trend.drift import LONGEST, find_drifts
-from cmkit.engine.trend.growth import fit_growth
 from cmkit.engine.trend.means import HOUR
 from cmkit.times import DAY, to_ns
 from support.wear import SHAPES, START, Rig, days, ramp
@@ -164,7 +164,7 @@ def test_the_range_holds_the_true_day_in_about_four_cases_of_five(shape):
         shocks = random.normal(0, noise * np.sqrt(1 - memory**2), LONGEST + 20)
         deviations = SHAPES[shape](used) + np.convolve(shocks, memory ** np.arange(21), "valid")
         for _, span, _ in find_drifts(deviations[:, None], np.array([6 * noise])):
-            if growth := fit_growth(deviations, span, 1e-5):
-                earliest, _, latest = growth.days_until(1, 0)
+            if courses := fit_courses(deviations, span, 1e-5):
+                earliest, _, latest = courses.days_until(1, 0)
                 held.append(earliest <= left <= latest)
     assert len(held) > 225 and 0.7 <= np.mean(held) <= 0.9

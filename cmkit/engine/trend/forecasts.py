@@ -6,7 +6,7 @@ import numpy as np
 
 from cmkit.contracts.episode import Forecast, LimitAspect
 from cmkit.engine.spec import AssetSpec
-from cmkit.engine.trend.growth import Growth
+from cmkit.engine.trend.courses import Courses
 from cmkit.times import DAY, to_datetime
 
 MONTH = 30
@@ -19,29 +19,29 @@ _WIDEST = 3
 def forecast(
     spec: AssetSpec,
     column: int,
-    growth: Growth,
+    courses: Courses,
     usual: tuple[float, float],
     tolerance: float,
     day: int,
 ) -> Forecast:
     """`usual` is the expected value at the usual load, with its variance. `day` was the last."""
-    signal, slope = spec.signals[column], growth.slope
+    signal, slope = spec.signals[column], courses.slope
     expected, variance = usual
     noon, made = day * DAY + DAY // 2, (day + 1) * DAY
-    level = expected + float(growth.course(np.array([0.5]))[0])
+    level = expected + float(courses.course(np.array([0.5]))[0])
     kind, limit = _next_limit(spec, column, level, slope)
     if not kind:
         limit, variance = expected + np.copysign(tolerance, slope), 0.0
     dates: list[datetime | None] = [None] * 3
     if (limit - level) * slope > 0:
-        days = growth.days_until(limit - expected, variance)
-        if days[1] <= _FARTHEST * growth.days and days[2] <= _WIDEST * _FARTHEST * growth.days:
+        days = courses.days_until(limit - expected, variance)
+        if days[1] <= _FARTHEST * courses.days and days[2] <= _WIDEST * _FARTHEST * courses.days:
             dates = [to_datetime(max(noon + round(24 * d) * DAY // 24, made)) for d in days]
     return Forecast(
         signal=signal,
         unit=unit_of(spec, signal),
         made_at=to_datetime(made),
-        since=to_datetime(made - growth.days * DAY),
+        since=to_datetime(made - courses.days * DAY),
         per_month=slope * MONTH,
         level=level,
         expected=expected,

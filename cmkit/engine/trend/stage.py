@@ -99,8 +99,8 @@ class Trends(Checkpointable):
         is_own = partial(self._is_own, baseline.precision)
         trends, repaired = tracker.add(day.number, deviations, day.expected, tolerance, is_own)
         forecasts = {
-            j: forecast(self.spec, j, growth, tracker.usual(j), tolerance[j], day.number)
-            for j, growth in trends.items()
+            j: forecast(self.spec, j, courses, tracker.usual(j), tolerance[j], day.number)
+            for j, courses in trends.items()
         }
         judged = ~np.isnan(deviations)
         self.advisories.update(forecasts, judged, repaired, tracker, day.known_at, self._model_id)

@@ -8,8 +8,8 @@ import numpy as np
 from cmkit.contracts.source import Floats
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.streaks import Counts, Flags
+from cmkit.engine.trend.courses import Courses, fit_courses
 from cmkit.engine.trend.drift import LEAST_DAYS, LONGEST, RESOLUTION, Drift, find_drifts
-from cmkit.engine.trend.growth import Growth, fit_growth
 from cmkit.engine.trend.means import medians
 
 _USUAL_DAYS = 56
@@ -23,14 +23,14 @@ _REPAIR_SHARE = 1 / 3
 
 
 class Findings(NamedTuple):
-    trends: dict[int, Growth]
+    trends: dict[int, Courses]
     """By column."""
     repaired: Flags
     """(q,): the signals whose trend has just been taken back."""
 
 
 class Tracker(Checkpointable):
-    checkpointed = ("days", "deviations", "expected", "courses", "margins")
+    checkpointed = ("days", "deviations", "expected", "levels", "margins")
 
     def __init__(self, width: int) -> None:
         self.days = np.empty(0, np.int32)
@@ -39,7 +39,7 @@ class Tracker(Checkpointable):
         """(n, q), with NaN for outliers and before a signal's last repair."""
         self.expected = np.empty((0, width), np.float32)
         """The daily means of the last few of them."""
-        self.courses, self.margins = np.full((2, _REPAIR_DAYS, width), np.nan, np.float32)
+        self.levels, self.margins = np.full((2, _REPAIR_DAYS, width), np.nan, np.float32)
         """Of each of the last days: where its latest trend stood, and the change that undoes it."""
 
     def add(
@@ -60,12 +60,12 @@ class Tracker(Checkpointable):
         self.expected = _appended(self.expected, expected, _USUAL_DAYS)
         repaired = self._restart_repaired()
         trends = dict(self._trends(tolerance, is_own)) if len(self.days) >= LEAST_DAYS else {}
-        course, margin = self.courses[-1].copy(), self.margins[-1].copy()
-        for column, growth in trends.items():
-            first, course[column] = growth.course(np.array([1.0 - growth.days, 0.0]))
-            least = max(_REPAIR_SHARE * abs(course[column] - first), _OUTLIER * growth.scatter)
-            margin[column] = np.copysign(least, growth.slope)
-        self.courses = _appended(self.courses, course, _REPAIR_DAYS)
+        level, margin = self.levels[-1].copy(), self.margins[-1].copy()
+        for column, courses in trends.items():
+            first, level[column] = courses.course(np.array([1.0 - courses.days, 0.0]))
+            least = max(_REPAIR_SHARE * abs(level[column] - first), _OUTLIER * courses.scatter)
+            margin[column] = np.copysign(least, courses.slope)
+        self.levels = _appended(self.levels, level, _REPAIR_DAYS)
         self.margins = _appended(self.margins, margin, _REPAIR_DAYS)
         return Findings(trends, repaired)
 
@@ -99,20 +99,20 @@ class Tracker(Checkpointable):
 
     def _trends(
         self, tolerance: Floats, is_own: Callable[[Drift], bool]
-    ) -> Iterator[tuple[int, Growth]]:
+    ) -> Iterator[tuple[int, Courses]]:
         calendar = self._calendar(self._without_outliers())
         for drift in find_drifts(calendar, tolerance):
             j = drift.column
             if np.isnan(self.deviations[-1, j]) or not is_own(drift):
                 continue
-            if growth := fit_growth(calendar[:, j], drift.span, RESOLUTION * tolerance[j]):
-                yield j, growth
+            if courses := fit_courses(calendar[:, j], drift.span, RESOLUTION * tolerance[j]):
+                yield j, courses
 
     def _restart_repaired(self) -> Flags:
-        undone = (self.courses[0] - self.deviations[-_REPAIR_DAYS:]) / self.margins[0]
+        undone = (self.levels[0] - self.deviations[-_REPAIR_DAYS:]) / self.margins[0]
         repaired: Flags = (undone > 1).all(axis=0)
         if repaired.any():
-            self.deviations[:-_REPAIR_DAYS, repaired] = self.courses[:, repaired] = np.nan
+            self.deviations[:-_REPAIR_DAYS, repaired] = self.levels[:, repaired] = np.nan
         return repaired
 
     def _without_outliers(self) -> Floats:

@@ -41,7 +41,7 @@ RANGE = (0.1, 0.5, 0.9)
 """The quantiles of a forecast."""
 
 
-class Growth(NamedTuple):
+class Courses(NamedTuple):
     """The k growing shapes that fit. Arrays are (k,)."""
 
     weights: Floats
@@ -108,7 +108,7 @@ class _Fits(NamedTuple):
     """Of a day about each course."""
 
 
-def fit_growth(deviations: Floats, span: int, least_scatter: float) -> Growth | None:
+def fit_courses(deviations: Floats, span: int, least_scatter: float) -> Courses | None:
     """deviations (LONGEST,): a value a day up to today, or NaN. They drift over the last `span`.
 
     None if the drift seems to have ended.
@@ -127,7 +127,7 @@ def fit_growth(deviations: Floats, span: int, least_scatter: float) -> Growth | 
     # With few independent days the scatter itself is uncertain, as in Student's t.
     inflation = _CHOSEN_SPAN * (1 + 1.6 / max(count * share - _PARAMETERS, 2)) / share
     likely = np.flatnonzero(growing > _NEGLIGIBLE * growing.max())
-    return Growth(
+    return Courses(
         weights=growing[likely] / growing[likely].sum(),
         powers=shapes.powers[likely],
         scales=shapes.scales[likely],
