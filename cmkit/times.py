@@ -42,6 +42,11 @@ def is_plausible(time: int, now: int) -> bool:
     return EARLIEST < time < now + DAY
 
 
+def is_undated(time: datetime) -> bool:
+    """A recording without dates counts from 1970, and none is ten years long."""
+    return time.year < 1980
+
+
 def iso(time: datetime) -> str:
     """ISO 8601 in UTC with `Z`, to the microsecond where needed."""
     return time.astimezone(UTC).isoformat().replace("+00:00", "Z")

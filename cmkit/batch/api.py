@@ -62,7 +62,6 @@ class Result:
     notes: list[str]
     """What a user should know: rows that were lost, and columns that are not modelled."""
     model: Model | None = None
-    samples: Block | None = None
     diagnoses: Sequence[Report] = ()
     """Those that brought news, with their spectra."""
     trend_days: Sequence[TrendDay] = ()

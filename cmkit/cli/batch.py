@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from cmkit.cli.common import (
 )
 from cmkit.cli.files import reading_options
 from cmkit.errors import CmkitError, blamed_on
-from cmkit.times import spell_duration
+from cmkit.times import EPOCH, is_undated, spell_duration
 
 if TYPE_CHECKING:
     from cmkit import Episode, Result
@@ -62,11 +62,12 @@ def scan(
     cmkit scan pump.csv --learn 7d --report pump.html
     """
     from cmkit.batch.jobs import run_jobs
+    from cmkit.batch.recording import Recording
     from cmkit.batch.score_table import ScoreTable
     from cmkit.cli.work import Job
 
     job = Job(settings, reading)
-    scan_one = partial(job.scan, learn=learn, verdicts=bool(scores or report), samples=bool(report))
+    scan_one = partial(job.scan, learn=learn, verdicts=bool(scores), for_report=bool(report))
     protect(files, scores, report)
     reported, failures = [], []
     with ExitStack() as stack:
@@ -75,12 +76,13 @@ def scan(
             if isinstance(result, CmkitError):
                 failures.append(result)
                 continue
+            if isinstance(result, Recording):
+                reported.append(result)
+                result = result.result
             _summarise(result)
             if scores:
                 table = table or ScoreTable(stack.enter_context(scores.open("wb")))
                 table.write(result.name, result.signals, result.verdicts)
-            if report:
-                reported.append(result)
     if report and reported:
         from cmkit.review.report import write_report
 
@@ -193,7 +195,7 @@ def score(
     _raise_all(failures)
 
 
-def print_episodes(episodes: Iterable[Episode]) -> None:
+def print_episodes(episodes: Sequence[Episode]) -> None:
     def row(episode: Episode) -> list[str]:
         started, ended = episode.started_at, episode.ended_at
         lasted = spell_duration((ended - started).total_seconds()) if ended else "still open"
@@ -204,9 +206,12 @@ def print_episodes(episodes: Iterable[Episode]) -> None:
         )
         kind = episode.kind + f", {episode.severity}" * (episode.severity != "warning")
         what = episode.message.removeprefix(f"{episode.asset}: ")
-        return [f"{started:%Y-%m-%d %H:%M:%S}", lasted, kind, peak, what]
+        when = str(started - EPOCH) if undated else f"{started:%Y-%m-%d %H:%M:%S}"
+        return [when, lasted, kind, peak, what]
 
-    print_table(["started (UTC)", "lasted", "kind", "x limit", "what"], map(row, episodes))
+    undated = all(is_undated(episode.started_at) for episode in episodes)
+    first = "started after" if undated else "started (UTC)"
+    print_table([first, "lasted", "kind", "x limit", "what"], map(row, episodes))
 
 
 def _summarise(result: Result) -> None:

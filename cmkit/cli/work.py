@@ -6,16 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cmkit.batch import api
+from cmkit.batch.recording import Recording
 from cmkit.batch.replay import Progress, Replay, no_progress, train_on
 from cmkit.cli.common import progress_bar
-from cmkit.contracts.source import Block
 from cmkit.engine.learn.detectors import with_plugins
 from cmkit.engine.spec import MOST_SIGNALS
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table
+from cmkit.files.options import find_zone
 from cmkit.models.file import pack_model
 from cmkit.settings.asset import Settings
 from cmkit.settings.validation import validate
@@ -37,20 +36,21 @@ class Job:
     def __post_init__(self) -> None:
         with_plugins(validate(Settings, self.settings).learning)
 
-    def scan(self, name: str, learn: str, verdicts: bool, samples: bool) -> api.Result | CmkitError:
+    def scan(
+        self, name: str, learn: str, verdicts: bool, for_report: bool
+    ) -> api.Result | Recording | CmkitError:
         try:
             with blamed_on(name), progress_bar(name) as progress:
                 table = self._open(name, lambda done: progress(done / 3))
                 replay = Replay.scanning(name, table, learn, validate(Settings, self.settings))
                 replay.on_training = lambda done: progress((1 + done) / 3)
                 replay.on_judging = lambda done: progress((2 + done) / 3)
+                if for_report:
+                    zone = self.reading.timezone
+                    return Recording.of(replay, find_zone(zone) if zone else table.zone)
                 result = api.Result.of(replay, deque(replay, None if verdicts else 0))
         except CmkitError as error:
             return error
-        if samples:
-            _, times, values = zip(*replay.table.blocks(result.signals), strict=True)
-            block = Block(result.signals, np.concatenate(times), np.concatenate(values))
-            result = replace(result, samples=block)
         return replace(result, model=None)
 
     def train(

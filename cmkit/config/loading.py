@@ -32,13 +32,15 @@ def load_config(path: str | Path) -> Config:
 def config_from(given: dict[str, Any], path: Path) -> Config:
     """`given` is the TOML of a file at `path`, which need not exist."""
     with blamed_on(path):
-        templates = given.pop("templates", {})
+        templates, named = given.pop("templates", {}), {}
         if isinstance(assets := given.get("assets"), dict):
+            named = {name: own.get("template") for name, own in assets.items() if type(own) is dict}
             given["assets"] = {name: _expand(name, own, templates) for name, own in assets.items()}
         for key in given.keys() & {"state", "http", "box"}:
             given[key] = from_environment(given[key])
         config = validate(Config, given, path.absolute().parent)
         config._path = path
+        config._templates_of = {name: str(own) for name, own in named.items() if own}
         for name, asset in config.assets.items():
             _check_sources(f"assets.{name}", asset, config.sources)
         for plugin in config.plugins:

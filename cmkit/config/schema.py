@@ -152,6 +152,7 @@ class Config(Options):
     assets: dict[str, AssetConfig] = {}
     sinks: dict[str, SinkConfig] = Field(default={}, repr=False)
     _path: Path = PrivateAttr(Path("cmkit.toml"))
+    _templates_of: dict[str, str] = PrivateAttr({})
 
     @field_validator("http")
     @classmethod
@@ -163,6 +164,11 @@ class Config(Options):
     @property
     def path(self) -> Path:
         return self._path
+
+    @property
+    def templates_of(self) -> dict[str, str]:
+        """The template of each asset that names one."""
+        return self._templates_of
 
     @property
     def password(self) -> str | None:

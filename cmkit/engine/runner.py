@@ -1,7 +1,7 @@
 """Drives one asset's samples through the stages. Batch jobs, the API and the daemon all use it."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from cmkit.contracts.episode import AssetState
 from cmkit.contracts.source import Floats, Times
@@ -59,6 +59,8 @@ class Runner(Checkpointable):
         self.model: Model | None = None
         self.detecting = True
         """While False, as after an error of the detector, only limits and sensor checks run."""
+        self.on_judged: Callable[[Times, Floats, Floats], None] | None = None
+        """For charts: gets the times (n,), values and expected values (n, Q) of judged rows."""
         self.asking = False
         self._waits = True
         if model:
@@ -111,6 +113,9 @@ class Runner(Checkpointable):
         self._follow_trends(segment, scored, update)
         if self.growth and self.detecting:
             self.growth.step(segment, checked.unusable, scored)
+        if self.on_judged and self.detection.scorer and scored:
+            expected = self.detection.scorer.expected(scored)
+            self.on_judged(segment.rows.times, scored.series[scored.offset :], expected)
         if self.model and scored:
             update.parts.append(Verdicts.of(segment.rows, scored, alarmed, self.model.limit))
 

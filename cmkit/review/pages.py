@@ -21,30 +21,21 @@ from cmkit.contracts.episode import SEVERITIES, UNKNOWN, Kind, Severity, Verdict
 from cmkit.errors import CmkitError
 from cmkit.review import faults, fleet, logs
 from cmkit.review.acts import ActionRequest, Acts, OutdatedError, version
+from cmkit.review.evidence import ChartRequest, Charts, has_drift
 from cmkit.review.faults import HISTORY, Filter
 from cmkit.review.render import templates
-from cmkit.review.series import asset_chart
 from cmkit.review.trends import trends
 from cmkit.store import Store, StoreUnavailableError, history, models, waveforms
 from cmkit.store import tables as t
 from cmkit.store.database import driver
 from cmkit.store.states import STATES
 from cmkit.store.views import SILENT_AFTER, VIEWS
-from cmkit.times import SECOND, now
+from cmkit.times import now
 
 PAGE_ROWS, WAITING_ROWS, LOG_ROWS = 50, 5, 10
 WAITING = Filter(states=["attention"])
 Day = Annotated[date, Field(gt=date(1900, 1, 1), lt=date(9000, 1, 1))]
-Moment = Annotated[float, Field(ge=-4e9, le=8e9)]
 Asked = TypeVar("Asked", bound=BaseModel)
-
-
-class ChartRequest(BaseModel):
-    asset: str
-    start: Moment | None = None
-    end: Moment | None = None
-    span: Annotated[float, Field(ge=0, le=4e9)] | None = None
-    episode: int | None = None
 
 
 class ListRequest(BaseModel):
@@ -81,6 +72,7 @@ class ListRequest(BaseModel):
 class Pages:
     def __init__(self, store: Store, config: Callable[[], Config]) -> None:
         self.store, self.config, self.acts = store, config, Acts(store)
+        self.charts = Charts(store)
 
     def routes(self) -> list[Route]:
         reads = {
@@ -89,6 +81,7 @@ class Pages:
             "/asset": self.asset,
             "/episode/{id}": self.episode,
             "/chart": self.chart,
+            "/drift": self.drift,
         }
         turn = threading.Lock()
         return [
@@ -167,6 +160,9 @@ class Pages:
             service=db.execute(select(t.out_of_service).filter_by(asset=name)).first(),
             log=logs.of_asset(db, name)[::-1][:LOG_ROWS],
             models=models.of(db, name)[::-1],
+            has_drift=has_drift(db, name),
+            spectra=waveforms.latest_spectra(driver(db), name),
+            watched=self.charts.watched(db, self.config(), name),
         )
 
     def episode(self, request: Request, db: Connection) -> Response:
@@ -175,12 +171,15 @@ class Pages:
         except (CmkitError, ValueError):
             raise HTTPException(404, "There is no such episode.") from None
         waiting = faults.find(db, WAITING, 2, worst_first=True).all()
+        episode = history.episode_of(db, row)
         return self._render(
             request,
             db,
             "episode",
             row=db.execute(select(HISTORY).filter_by(id=row.id)).one(),
-            episode=history.episode_of(db, row),
+            episode=episode,
+            has_drift=has_drift(db, row.asset),
+            watched=self.charts.watched(db, self.config(), row.asset, episode),
             log=logs.of_episode(db, row),
             next=next((other for other in waiting if other.id != row.id), None),
             known=models.mode_names(db, row.asset),
@@ -189,9 +188,10 @@ class Pages:
         )
 
     def chart(self, request: Request, db: Connection) -> Response:
-        asked = _parse(ChartRequest, request.query_params)
-        start, end = (t if t is None else round(t * SECOND) for t in (asked.start, asked.end))
-        return JSONResponse(asset_chart(db, asked.asset, start, end, asked.span, asked.episode))
+        return JSONResponse(self.charts.signals(db, self.config(), _chart_request(request)))
+
+    def drift(self, request: Request, db: Connection) -> Response:
+        return JSONResponse(self.charts.drift(db, self.config(), _chart_request(request)))
 
     async def act(self, request: Request) -> Response:
         asked = _parse(ActionRequest, await request.body())
@@ -243,7 +243,12 @@ def _root(request: Request) -> str:
     return "../" * (request.url.path.count("/") - 1) or "./"
 
 
-def _parse(kind: type[Asked], given: Mapping[str, str] | bytes) -> Asked:
+def _chart_request(request: Request) -> ChartRequest:
+    given = request.query_params
+    return _parse(ChartRequest, {**given, "pin": given.getlist("pin")})
+
+
+def _parse(kind: type[Asked], given: Mapping[str, object] | bytes) -> Asked:
     try:
         if isinstance(given, bytes):
             return kind.model_validate_json(given)

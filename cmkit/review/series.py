@@ -1,102 +1,65 @@
-"""One asset's chart from the store. The work is bounded, whatever stretch of time is asked for."""
+"""One asset's series from the store. The work is bounded, whatever stretch of time is asked for."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from sqlalchemy import Connection, Row, select
 
-from cmkit.contracts.episode import Episode
 from cmkit.contracts.source import Block, Floats, Times
-from cmkit.review import charts, faults
-from cmkit.review.charts import POINTS, Curve, Json
-from cmkit.store import history, kept, samples
+from cmkit.engine.streaks import Flags
+from cmkit.review.curves import HOUR, Buckets, even_edges
+from cmkit.store import kept, samples, thinned
 from cmkit.store import tables as t
 from cmkit.store.column_types import stamp, stamps, unstamp
 from cmkit.store.database import driver
-from cmkit.store.names import number_of
-from cmkit.store.samples import HOUR
-from cmkit.times import SECOND, now, to_datetime, to_ns
+from cmkit.store.names import TagLists, number_of
+from cmkit.times import DAY, SECOND, now, to_ns
 
-MOST_SIGNALS = 64
-_DAY = 24 * HOUR
-_MOST_VALUES = 1_500_000  # raw ones read for one chart
+_MOST_VALUES = 6_000_000  # raw ones read for one chart: a day of 64 signals at 1 Hz
+MOST_BANDS = 2000
 _MOST_SCORES = 200_000
-_MOST_BANDS = 2000
-_MOST_KEPT = 5  # episodes in view whose kept data is read
-_IN_HOURS = "FROM {} WHERE asset = :asset AND hour >= key AND hour < value"
+_LONGEST_SILENCE = 7 * DAY  # a longer one is the end of a recording
 
 
-def asset_chart(
-    db: Connection,
-    asset: str,
-    start: int | None = None,
-    end: int | None = None,
-    span: float | None = None,
-    episode_id: int | None = None,
-) -> Json:
-    """From `start` to `end`; else around the episode; else the last `span` seconds, or all."""
-    reader = _Reader(db, asset)
-    episode = history.episode_of(db, history.find(db, episode_id)) if episode_id else None
-    first, last = reader.extent()
-    if start is None or end is None:
-        start, end = max(first, last - round(span * SECOND)) if span else first, last
-        if episode:
-            start, end = reader.around(episode, last)
-    end = max(end, start + 1000)
-    wanted = faults.Filter([asset], since=to_datetime(start), until=to_datetime(end))
-    episodes = faults.find(db, wanted, _MOST_BANDS).all()
-    bands = charts.state_bands(reader.states(start, end), end)
-    bands += [charts.episode_band(e.id, e, end, f"episode/{e.id}") for e in episodes]
-    near = [e.id for e in episodes] if len(episodes) <= _MOST_KEPT else []
-    old = [kept.read(reader.raw, number) for number in {*near, episode_id or 0}]
-    old_samples, old_scores = (
-        [samples.between(block, start, end) for pair in old for block in pair[part]]
-        for part in (0, 1)
-    )
-    panels = [reader.scores(start, end, old_scores)]
-    curves = reader.signals(start, end, old_samples)
-    names = charts.blamed_first(curves, [episode] if episode else [])
-    panels += [
-        charts.signal_panel(name, reader.units.get(name, ""), curves[name], episode)
-        for name in names[:MOST_SIGNALS]
-    ]
-    return charts.chart(start, end, panels, bands) | {"hidden": len(names[MOST_SIGNALS:])}
-
-
-class _Reader:
-    """Uses the finest data that is there and affordable, and hourly extremes for the rest."""
+class Series:
+    """Uses the finest data that is there and affordable, and hourly values for the rest."""
 
     def __init__(self, db: Connection, asset: str) -> None:
-        self.db, self.raw = db, driver(db)
-        self.asset = number_of(self.raw, asset)
+        self.name, self.raw = asset, driver(db)
+        self.number = number_of(self.raw, asset)
         self.status: Row[Any] | None = db.execute(
-            select(t.status).filter_by(asset=self.asset)
+            select(t.status).filter_by(asset=self.number)
         ).first()
-        self.units: dict[str, str] = self.status.units if self.status else {}
+        self.units: dict[str, str] = self.status.units if self.status else self._past_signals()
+        self.period = round(((self.status and self.status.period_s) or 1.0) * SECOND)
+        self.first, self.last = self._extent()
+        """Of its data."""
+        self.newest, silence = self.last, to_ns(now()) - self.last
+        """Up to when anything is known: while data is missing, up to now."""
+        if self.status and self.status.state == "no-data" and 0 < silence < _LONGEST_SILENCE:
+            self.newest += silence
 
-    def extent(self) -> tuple[int, int]:
+    def _past_signals(self) -> dict[str, str]:
+        """Of an asset that has left the config."""
+        query = """SELECT name FROM signal_hours JOIN names ON id = signal WHERE asset = :asset
+            AND hour = (SELECT max(hour) FROM signal_hours WHERE asset = :asset)"""
+        filed = [name for (name,) in self.raw.execute(query, {"asset": self.number})]
+        recent = (tag for _, block in samples.recent(self.raw, self.number) for tag in block.tags)
+        return dict.fromkeys([*filed, *recent], "")
+
+    def _extent(self) -> tuple[int, int]:
         found = self.raw.execute(
             """SELECT (SELECT min(time) FROM states WHERE asset = :asset),
             (SELECT min(time) FROM scores WHERE asset = :asset),
             (SELECT max(time) FROM scores WHERE asset = :asset),
             (SELECT last_data_at FROM status WHERE asset = :asset)""",
-            {"asset": self.asset},
+            {"asset": self.number},
         ).fetchone()
         times = unstamp([time for time in found if time]).tolist() or [0]
-        silence = to_ns(now()) - max(times)
-        if self.status and self.status.state == "no-data" and 0 < silence < 7 * _DAY:
-            return min(times), max(times) + silence  # so that the gap shows; not for a recording
         return min(times), max(times)
-
-    def around(self, episode: Episode, newest: int) -> tuple[int, int]:
-        started = to_ns(episode.started_at)
-        ended = to_ns(episode.ended_at) if episode.ended_at else max(newest, started)
-        margin = max((ended - started) // 2, kept.margin(self.raw, self.asset) // 3)
-        return started - margin, max(min(ended + margin, newest), ended)
 
     def states(self, start: int, end: int) -> list[tuple[int, str]]:
         rows = self.raw.execute(
@@ -104,113 +67,155 @@ class _Reader:
             AND time >= coalesce(
                 (SELECT max(time) FROM states WHERE asset = :asset AND time <= :start), '')
             ORDER BY time DESC LIMIT :most""",
-            {"asset": self.asset, "start": stamp(start), "end": stamp(end), "most": _MOST_BANDS},
+            {"asset": self.number, "start": stamp(start), "end": stamp(end), "most": MOST_BANDS},
         ).fetchall()[::-1]
         times = unstamp([time for time, _ in rows]).tolist()
         return [(time, state) for time, (_, state) in zip(times, rows, strict=True)]
 
-    def scores(self, start: int, end: int, old: list[Block]) -> Json:
-        bounds = {"asset": self.asset, "start": stamp(start), "end": stamp(end)}
-        within = "WHERE asset = :asset AND time BETWEEN :start AND :end"
-        peak = f"SELECT hour || ',' || max(peak_score) || ',' || score_limit {_IN_HOURS}"
-        hourly = _curve(self._sliced(peak.format("score_hours"), _hours(start, end)), HOUR // 2)
-        row = "time || ',' || score || ',' || score_limit"
-        fine = [
-            _curve(self._ask(f"SELECT group_concat({row}) FROM recent_scores {within}", bounds))
-        ]
-        probe = f"SELECT 1 FROM scores {within} LIMIT 1 OFFSET {_MOST_SCORES}"
-        detailed = end - start <= _DAY or not (_is_long(start, end) or self._ask(probe, bounds))
-        if detailed:
-            peak = """SELECT time || ',' || max(score) || ',' || score_limit FROM scores
-                WHERE asset = :asset AND time >= key AND time < value"""
-            edges = np.linspace(start, end + 1000, POINTS + 1).astype(np.int64)
-            fine += [_curve(self._sliced(peak, edges)), *(Curve(b.times, *b.values.T) for b in old)]
-        both = Curve.join(fine)  # `low` holds the scores here, and `high` their limits
-        peaks = _merge(Curve.of(both.times, both.low), Curve.of(hourly.times, hourly.low), detailed)
-        limits = Curve.join([both, hourly])
-        return charts.score_panel(peaks, Curve.of(limits.times, limits.high))
+    def margin(self) -> int:
+        return kept.margin(self.raw, self.number)
 
-    def signals(self, start: int, end: int, old: list[Block]) -> dict[str, Curve]:
-        most = _MOST_VALUES // max(len(self.units), 1)
-        rows = sum(count for *_, count in samples.chunks_between(self.raw, self.asset, start, end))
-        detailed = end - start < _DAY or (rows <= most and not _is_long(start, end))
-        if detailed:
-            blocks = samples.read(self.raw, self.asset, start, end, most)
-        else:
-            blocks = [
-                samples.between(b, start, end) for _, b in samples.recent(self.raw, self.asset)
-            ]
-        fine = _by_signal(old + blocks)
-        extremes = f"""SELECT group_concat(point) FROM (
-            SELECT hour || ',' || min(low) || ',' || max(high) || ',' || signal AS point
-            {_IN_HOURS.format("signal_hours")} GROUP BY signal)"""
-        times, (low, high, signal) = _parse(self._sliced(extremes, _hours(start, end)), 3)
-        hourly = Curve(times + HOUR // 2, low, high)
-        return {
-            name: _merge(
-                Curve.join(fine[name]),
-                Curve.join([hourly.pick(signal == number_of(self.raw, name))]),
-                detailed,
-            )
-            for name in self.units or fine
-        }
+
+class Window:
+    """A stretch of one asset's time, cut into buckets."""
+
+    def __init__(self, series: Series, start: int, end: int, episodes: Sequence[int] = ()) -> None:
+        """The data that was kept with `episodes` is used where the rest has aged out."""
+        self.series, self.start, self.end = series, start, end
+        self._raw, self._asset = series.raw, series.number
+        self.edges = even_edges(start, end)
+        self.is_long = bool(self.edges[1] - self.edges[0] >= HOUR)
+        middles = self.edges[:-1] + np.diff(self.edges) // 2
+        self._middles = middles.clip(start, max(start, min(end, series.last)))
+        self._kept = [kept.read(self._raw, number) for number in episodes]
+        self.notes: list[str] = []
+
+    def rows(self, lead: int = 0) -> int:
+        """How many raw ones there are, from `lead` nanoseconds before the start on."""
+        chunks = samples.chunks_between(self._raw, self._asset, self.start - lead, self.end)
+        return sum(count for *_, count in chunks)
+
+    def blocks(self, lead: int = 0) -> Iterator[Block]:
+        """Those rows, one chunk in memory at a time."""
+        start, tag_lists = self.start - lead, TagLists(self._raw)
+        old = sorted((b for blocks, _ in self._kept for b in blocks), key=lambda b: b.times[0])
+        yield from (samples.between(block, start, self.end) for block in old)
+        for _, number, _ in samples.chunks_between(self._raw, self._asset, start, self.end):
+            if block := samples.chunk(self._raw, tag_lists, number):
+                yield samples.between(block, start, self.end)
+        yield from self._recent(start)
+
+    def _recent(self, start: int) -> Iterator[Block]:
+        for _, block in samples.recent(self._raw, self._asset):
+            yield samples.between(block, start, self.end)
+
+    def signals(self, names: Sequence[str], share: float = 1.0) -> Buckets:
+        """`share` is its part of what one chart may read."""
+        most_values = share * _MOST_VALUES
+        buckets = Buckets(self.edges, len(names))
+        detailed = not self.is_long and self.rows() * len(self.series.units) <= most_values
+        for block in self.blocks() if detailed else self._recent(self.start):
+            buckets.add(block.times, block.columns(names))
+        aged = self.aged_out()
+        coarse = aged if detailed else self._without_detail(None, [])
+        low, high = self.hourly("signal_hours", ("min(low)", "max(high)"), names, coarse)
+        buckets.fill(coarse, self._middles, low, high)
+        if not self.is_long and self.series.period < HOUR and not np.isnan(high[coarse]).all():
+            why = "Samples have aged out here" if aged.any() else "Zoom in for the samples"
+            self.notes.append(f"{why}. Flat stretches show each hour's lowest and highest value.")
+        return buckets
+
+    def scores(self) -> Buckets:
+        """The score and its limit."""
+        buckets = Buckets(self.edges, 2)
+        bounds = {"asset": self._asset, "start": stamp(self.start), "end": stamp(self.end)}
+        within = "WHERE asset = :asset AND time BETWEEN :start AND :end"
+        row = "time || ',' || {} || ',' || score_limit"
+        recent = f"SELECT group_concat({row.format('score')}) FROM recent_scores {within}"
+        buckets.add(*_parse(self._ask(recent, bounds), 2))
+        probe = f"SELECT 1 FROM scores {within} LIMIT 1 OFFSET {_MOST_SCORES}"
+        oldest = None
+        if self.end - self.start <= DAY or not (self.is_long or self._ask(probe, bounds)):
+            peak = f"""SELECT {row.format("max(score)")} FROM scores
+                WHERE asset = :asset AND time >= key AND time < value"""
+            edges = np.unique(self.edges.clip(self.start, self.end + 1000))
+            buckets.add(*_parse(self._sliced(peak, edges), 2))
+            for block in (block for _, blocks in self._kept for block in blocks):
+                buckets.add(*samples.between(block, self.start, self.end)[1:])
+            first = self._ask("SELECT min(time) FROM scores WHERE asset = :asset", bounds)
+            oldest = int(unstamp([first])[0]) if first else self.series.last
+            oldest -= oldest % HOUR  # the first hour's own peak is no older score
+        coarse = self._without_detail(oldest, [blocks for _, blocks in self._kept])
+        hourly = self.hourly("score_hours", ("max(peak_score)", "score_limit"), None, coarse)
+        self.fill(buckets, coarse, np.hstack(tuple(hourly)))
+        return buckets
+
+    def hourly(
+        self, table: str, aggregates: Sequence[str], names: Sequence[str] | None, where: Flags
+    ) -> Floats:
+        """(2, buckets, names): two aggregates of a table of hours, at least in the buckets `where`.
+
+        `names` is None for a table without signals.
+        """
+        numbers = [number_of(self._raw, name) or -1 for name in names or ()]
+        hours, wanted = self._middles // HOUR * HOUR, np.flatnonzero(where)
+        edges = self.edges if self.is_long else np.arange(hours[0], hours[-1] + HOUR + 1, HOUR)
+        places = np.searchsorted(edges, self._middles, "right") - 1
+        found = np.full((2, len(edges), 1 if names is None else len(names)), np.nan)
+        if len(wanted) and found.size:
+            first, second = aggregates
+            signal = "0" if names is None else "signal"
+            chosen = f"AND +signal IN ({', '.join(map(str, numbers))}) GROUP BY signal"
+            query = f"""SELECT group_concat(point) FROM (
+                SELECT hour || ',' || ({first}) || ',' || ({second}) || ',' || {signal} AS point
+                FROM {table} WHERE asset = :asset AND hour >= key AND hour < value
+                {"" if names is None else chosen})"""
+            needed = edges[places[wanted[0]] : places[wanted[-1]] + 2]
+            times, values = _parse(self._sliced(query, needed), 3)
+            columns = (values[:, 2:] == (numbers or [0])).argmax(axis=1)
+            found[:, np.searchsorted(edges, times, "right") - 1, columns] = values[:, :2].T
+        return found[:, places]
+
+    def fill(self, buckets: Buckets, where: Flags, values: Floats) -> None:
+        """values (buckets, k), from `hourly`. None is put after the newest data."""
+        buckets.fill(where & self._without_detail(None, []), self._middles, values, values)
+
+    def aged_out(self) -> Flags:
+        """(buckets,): those whose raw samples are no longer kept."""
+        return self._without_detail(self._oldest_sample(), [blocks for blocks, _ in self._kept])
+
+    def was_running(self, time: int) -> bool:
+        return thinned.was_running(self._raw, self._asset, int(time))
+
+    def _without_detail(self, oldest: int | None, kept_blocks: list[list[Block]]) -> Flags:
+        """(buckets,): those before `oldest` that no kept data covers. With None, all with data."""
+        starts, ends = self.edges[:-1], self.edges[1:]
+        if oldest is None:
+            return np.asarray(starts <= self.series.last)
+        aged: Flags = ends <= oldest
+        for blocks in filter(None, kept_blocks):
+            aged &= (ends <= blocks[0].times.min()) | (starts > blocks[-1].times.max())
+        return aged
+
+    def _oldest_sample(self) -> int:
+        """The time before which raw samples have aged out, if any have."""
+        query = "SELECT position, first_ns FROM chunks WHERE asset = ? ORDER BY position LIMIT 1"
+        recent = [(at, b.times.min()) for at, b in samples.recent(self._raw, self._asset)]
+        filed = self._raw.execute(query, (self._asset,)).fetchall()
+        position, time = min([*filed, *recent], default=(1, self.series.last))
+        return int(time) if position else min(self.start, int(self.edges[0]))
 
     def _sliced(self, query: str, edges: Times) -> str | None:
         """The answers for each slice of time, from `key` up to `value`, joined with commas."""
-        slices = {"asset": self.asset, "slices": json.dumps(dict(pairwise(stamps(edges))))}
+        slices = {"asset": self._asset, "slices": json.dumps(dict(pairwise(stamps(edges))))}
         return self._ask(f"SELECT group_concat(({query})) FROM json_each(:slices)", slices)
 
     def _ask(self, query: str, parameters: dict[str, Any]) -> str | None:
-        row = self.raw.execute(query, parameters).fetchone()
+        row = self._raw.execute(query, parameters).fetchone()
         return str(row[0]) if row and row[0] else None
 
 
-def _is_long(start: int, end: int) -> bool:
-    return end - start > POINTS * HOUR
-
-
-def _hours(start: int, end: int) -> Times:
-    """Edges around whole hours. A short time gets none: they would stand for data outside it."""
-    first, last = (start + HOUR // 2) // HOUR, (end + HOUR // 2) // HOUR
-    slices = min(last - first, POINTS) if end - start > 3 * HOUR else 0
-    return np.linspace(first, last, slices + 1).astype(np.int64) * HOUR
-
-
 def _parse(text: str | None, numbers: int) -> tuple[Times, Floats]:
-    """Rows of a time and some numbers, which SQL has joined with commas. -> (n,), (numbers, n)"""
+    """Rows of a time and some numbers, which SQL has joined with commas. -> (n,), (n, numbers)"""
     cells, width = text.split(",") if text else [], numbers + 1
-    return unstamp(cells[::width]), np.array([cells[i::width] for i in range(1, width)], float)
-
-
-def _curve(text: str | None, shift: int = 0) -> Curve:
-    times, values = _parse(text, 2)
-    return Curve.join([Curve(times + shift, *values)])
-
-
-def _by_signal(blocks: Iterable[Block]) -> defaultdict[str, list[Curve]]:
-    alike: defaultdict[Sequence[str], list[Block]] = defaultdict(list)
-    for block in blocks:
-        alike[block.tags].append(block)
-    curves = defaultdict(list)
-    for tags, group in alike.items():
-        times = np.concatenate([block.times for block in group])
-        values = np.concatenate([block.values for block in group])
-        for name, column in zip(tags, values.T, strict=True):
-            curves[name].append(Curve.of(times, column))
-    return curves
-
-
-def _merge(fine: Curve, hourly: Curve, detailed: bool) -> Curve:
-    """Hourly points fill in where there are no fine ones, or everywhere if only some were read."""
-    low, high = (np.searchsorted(fine.times, hourly.times + s * HOUR // 2) for s in (-1, 1))
-    filler = hourly.pick((low == high) | (not detailed)).reduced()
-    detail = fine.reduced()
-    # A break in one of the two is no break where the other has points.
-    return Curve.join([_bridged(detail, filler), _bridged(filler, detail)])
-
-
-def _bridged(curve: Curve, other: Curve) -> Curve:
-    breaks = np.flatnonzero(np.isnan(curve.high))
-    real = other.times[~np.isnan(other.high)]
-    before, after = (np.searchsorted(real, curve.times[breaks + side]) for side in (-1, 1))
-    return curve.pick(np.delete(np.arange(len(curve.times)), breaks[before < after]))
+    return unstamp(cells[::width]), np.array([cells[i::width] for i in range(1, width)], float).T

@@ -1,11 +1,12 @@
 """The plant on one page: what is open, forecast and closed, and what was not watched."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime, tzinfo
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, func, select
 
 from cmkit.contracts.episode import SEVERITIES
 from cmkit.review import faults
@@ -53,11 +54,15 @@ class Summary:
                 for row in db.execute(closed.order_by(*faults.WORST_FIRST))
                 if row.asset in names
             ]
+            ahead = VIEWS["forecasts"].c
+            soonest = select(ahead.episode_id, func.min(ahead.days_left)).group_by("episode_id")
+            days_left = {number: days for number, days in db.execute(soonest) if days is not None}
             self.unwatched = _unwatched(db, assets, since, self.until)
         self.closed.sort(key=lambda row: row.verdict != "confirmed")
         lasting = [row for row in rows if not row.ended_at and row.verdict not in _DISMISSED]
         self.open = [row for row in lasting if row.kind != "trend"]
         self.forecasts = [row for row in lasting if row.kind == "trend"]
+        self.forecasts.sort(key=lambda row: days_left.get(row.id, math.inf))
         self.raised = sum(row.started_at >= since for row in rows)
         self.unseen = sum(row.state == "recovered" for row in rows)
         counts = Counter(row.severity for row in self.open)

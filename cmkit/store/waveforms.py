@@ -9,7 +9,7 @@ from cmkit.contracts.spectra import Spectra
 from cmkit.store import bulk
 from cmkit.store.batch import WaveformSnapshot
 from cmkit.store.column_types import stamp
-from cmkit.store.names import NameIds
+from cmkit.store.names import NameIds, number_of
 from cmkit.times import SECOND
 
 KEPT_DAYS = 90
@@ -36,6 +36,14 @@ def spectra_of(db: Connection, episode_id: int) -> list[Spectra]:
     every = [Spectra.model_validate_json(text) for (text,) in db.execute(query, (episode_id,))]
     every.sort(key=lambda spectra: bool(spectra.findings))
     return list({spectra.signal: spectra for spectra in every}.values())
+
+
+def latest_spectra(db: Connection, asset: str) -> list[Spectra]:
+    """Of each of an asset's waveforms."""
+    query = """SELECT spectra FROM waveforms WHERE id IN (SELECT max(id) FROM waveforms
+        WHERE asset = ? AND spectra NOT NULL GROUP BY signal) ORDER BY signal"""
+    rows = db.execute(query, (number_of(db, asset),))
+    return [Spectra.model_validate_json(text) for (text,) in rows]
 
 
 def drop_for_room(db: Connection, of_episodes: bool) -> Iterator[None]:

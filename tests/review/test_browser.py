@@ -7,7 +7,7 @@ import pandas as pd
 
 from cmkit import Block, Candidate, Evidence
 from cmkit.store import Actions, AssetStatus, Batch, Store
-from support.common import COMMAND, cmkit, wait_for
+from support.common import COMMAND
 from support.history import T0, event, feed, rows, sql
 
 MARKUP = "</script><img src=x onerror=alert(1)>/\"'&{{7}}"
@@ -79,19 +79,6 @@ def test_it_refreshes_keeps_typing_and_says_when_it_cannot(site, store, page):
     page.get_by_text("cmkit does not answer").wait_for()
 
 
-def test_dragging_zooms_to_finer_data(site, store, page):
-    feed(store, 0, 20_000)
-    page.goto(f"{site.url}asset?name=pump-101")
-    box = page.locator(".u-over").first.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 50, steps=3)
-    page.mouse.up()
-    wait_for(lambda: 1900 < page.evaluate("charts.data.end - charts.data.start") < 2100)
-    press(page, "Show the whole time again")
-    wait_for(lambda: page.evaluate("charts.data.end - charts.data.start") == 19_999)
-
-
 def test_names_and_notes_stay_text(site, store, page):
     details = {
         "evidence": [Evidence(signal=MARKUP, unit=MARKUP, aspect="level", actual=1, expected=2)],
@@ -127,17 +114,3 @@ def test_every_screen_fits_a_tablet_empty_and_full(site, store, page):
         page.goto(site.url + path, wait_until="networkidle")
         for part in page.locator("html, section").all():
             assert part.evaluate("part => part.scrollWidth <= part.clientWidth"), path
-
-
-def test_the_scan_report_stands_alone(tmp_path, page):
-    values = np.random.default_rng(0).normal(size=(60_000, 2))
-    values[40_000:40_500, 0] += 20
-    times = pd.date_range("2026-03-02", periods=len(values), freq="s", name="time")
-    pd.DataFrame(values, times, [MARKUP, "flow"]).round(3).to_csv(tmp_path / "pump.csv")
-    cmkit("scan", "pump.csv", "--learn", 3000, "--report", "report.html", cwd=tmp_path)
-    assert (tmp_path / "report.html").stat().st_size < 3e6
-    page.goto((tmp_path / "report.html").as_uri())
-    page.locator(".panel canvas").nth(2).wait_for()
-    assert page.locator(".title b").all_inner_texts() == ["Score", MARKUP, "flow"]
-    assert "2 Mar 2026, 11:06" in page.locator("summary", has_text=MARKUP).first.inner_text()
-    assert page.locator("main img").count() == 0

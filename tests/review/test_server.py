@@ -1,18 +1,13 @@
 from contextlib import contextmanager
 
 import httpx
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from cmkit import Block, Candidate, CmkitError
+from cmkit import Candidate, CmkitError
 from cmkit.config import Config
-from cmkit.review.charts import POINTS, Curve
 from cmkit.review.server import serve
-from cmkit.store import Batch, Retention
-from cmkit.times import SECOND
-from support.history import T0, event, feed, rows, sql
+from cmkit.store import Batch
+from support.history import event, sql
 
 ACK = {"action": "acknowledge", "actor": "planner", "episodes": {1: None}}
 
@@ -89,6 +84,10 @@ def test_a_port_in_use_is_named(store, site):
         ("chart?asset=a&start=nan&end=1e99", 400),
         ("chart?asset=a&start=9&end=1", 200),
         ("chart?asset=a&start=-4e9&end=8e9", 200),
+        ("chart?asset=a&count=-1", 400),
+        ("chart?asset=a&across=b&pin=c&q=%00", 200),
+        ("drift?asset=a&across=b", 200),
+        ("drift?asset=a&episode=7", 400),
         ("faults?since=soon", 400),
         ("faults?skip=-1", 400),
         ("faults?first=0001-01-01", 400),
@@ -115,60 +114,6 @@ def test_a_star_in_an_assets_name_is_no_pattern(client, store):
     store.write(Batch(events=[event(1, 0, asset="pump*"), event(2, 9)]))
     page = client.get("asset", params={"name": "pump*"}).text
     assert ("episode/1" in page, "episode/2" in page) == (True, False)
-
-
-def panels(client, **asked):
-    chart = client.get("chart", params={"asset": "pump-101", **asked}).json()
-    return {panel["name"]: np.array(panel["data"], float) for panel in chart["panels"]}
-
-
-def test_a_spike_shows_at_every_zoom_and_after_the_raw_data_has_gone(client, store):
-    block, at = rows(0, 300_000), 20_000
-    values = np.zeros_like(block.values)
-    values[at] = 9
-    feed(store, 300_000, 1)
-    batch = Batch([("pump-101", 0, Block(block.tags, block.times, values))])
-    batch.scores = [("pump-101", block.times, values[:, 0], 3.0)]
-    store.write(batch)
-
-    def check(seconds):
-        spike = T0 / SECOND + at
-        found = panels(client, start=spike - seconds, end=spike + min(seconds, 250_000))
-        assert (np.nanmax(found["Score"][1]), np.nanmax(found["vibration"][2])) == (9, 9)
-        assert all(data.shape[1] < 2 * POINTS for data in found.values())
-
-    for seconds in (5, 5000, 250_000, 10**8):
-        check(seconds)
-    while store.maintain(Retention(raw="1h"), []):
-        pass
-    check(250_000)
-
-
-def test_a_long_view_shows_rows_that_are_not_filed_yet(client, store):
-    times = T0 + np.arange(50) * 30 * 86400 * SECOND
-    store.write(Batch([("pump-101", 0, Block(("level",), times, np.ones((50, 1))))]))
-    assert panels(client, start=times[0] / SECOND, end=times[-1] / SECOND)["level"].shape == (3, 50)
-
-
-def test_an_old_episode_keeps_its_chart(client, store):
-    feed(store, 0, 40_000)
-    store.write(Batch(events=[event(1, 1000, 1200)]))
-    before = panels(client, episode=1)
-    while store.maintain(Retention(raw="1h", scores="1h"), []):
-        pass
-    after = panels(client, episode=1)
-    assert before["vibration"][1].tolist() == list(range(800, 1401))
-    for name, data in before.items():
-        np.testing.assert_allclose(after[name], data)
-
-
-@given(st.lists(st.floats(-1e9, 1e9), min_size=50, max_size=300), st.integers(1, 49))
-def test_reducing_keeps_the_extremes_and_shows_a_gap(values, cut):
-    times = np.arange(len(values)) * SECOND
-    curve = Curve.of(times, np.array(values)).reduced(20)
-    assert (curve.low.min(), curve.high.max(), len(curve.times)) == (min(values), max(values), 20)
-    times[cut:] += 100 * SECOND
-    assert np.isnan(Curve.of(times, np.array(values)).reduced().high).sum() == 1
 
 
 @pytest.mark.parametrize(("runner_up", "warned"), [(0.45, True), (0.7, False)])

@@ -70,9 +70,11 @@ def test_the_manuals_config_finds_the_defect_and_keeps_its_spectra(tmp_path):
         server = serve(store, f"127.0.0.1:{common.free_port()}")
         try:
             page = httpx.get(f"{server.url.rstrip('/')}/episode/1", trust_env=False).text
+            asset = httpx.get(f"{server.url}asset?name=pump-101", trust_env=False).text
         finally:
             server.stop()
     assert "Spectra of accel" in page and page.count("<polyline") >= 3
+    assert "Spectra of accel" in asset and "accel_rms" in asset
 
 
 def test_a_diagnosis_raises_while_learning_and_outlasts_restarts(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from cmkit.contracts.source import Floats
 from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.detect.levels import RATIO, SHIFT
 from cmkit.engine.learn.detectors import DEFAULT_DETECTOR
-from cmkit.engine.learn.model import Model
+from cmkit.engine.learn.model import Description, Model
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags
 
@@ -45,6 +45,18 @@ def bounds(model: Model, spec: AssetSpec) -> Bounds:
         highest = usual + model.expectation.familiar[1, 0]
         most = np.maximum(_SERIOUS * usual, _NOTABLE * highest) - usual
     return Bounds(least, most, usual, is_feature)
+
+
+def in_effect(model: Model, spec: AssetSpec) -> Description:
+    """The model's description, with `detectable` as the bounds leave it."""
+    least, most, *_ = bounds(model, spec)
+    low, high = least * model.spread, most * model.spread * model.limit
+    detectable = {
+        name: tuple(float(max(min(change, high[j]), low[j])) for change in changes)
+        for j, name in enumerate(model.about.columns.modelled)
+        if (changes := model.about.detectable.get(name))
+    }
+    return model.about.model_copy(update={"detectable": detectable})
 
 
 class FeatureRules(Checkpointable):

@@ -43,7 +43,8 @@ async function refresh() {
   try {
     if (!document.hidden) {
       await renew("[data-live]");
-      await charts?.refresh();
+      // The drift changes once a day, so it is loaded again only after a failure.
+      for (const chart of charts) if (!chart.section.dataset.prefix || chart.behind) await chart.refresh();
       answeredAt = new Date();
       $("#offline").hidden = true;
     }
@@ -65,18 +66,13 @@ function search() {
 }
 
 function startCharts(section) {
-  const started = new Charts(section, async (range) => {
-    const span = $("[data-span][aria-pressed=true]")?.dataset.span ?? 0;
-    return (await ask(`${ROOT}chart?${section.dataset.chart}&${new URLSearchParams(range ?? { span })}`)).json();
-  });
-  const spans = section.querySelectorAll("[data-span]");
-  for (const button of spans) {
-    button.onclick = () => {
-      for (const other of spans) other.setAttribute("aria-pressed", other === button);
-      started.show(null);
-    };
-  }
-  return started;
+  const load = async (view, count) => {
+    const span = view.get("span") ?? section.querySelector("[data-usual]")?.dataset.span ?? 0;
+    const asked = new URLSearchParams([...view, ...Object.entries({ ...rangeOf(view), span, count })]);
+    return (await ask(`${ROOT}${section.dataset.chart}&${asked}`)).json();
+  };
+  const focus = Number($("aside[data-episode]")?.dataset.episode);
+  return new Charts(section, load, { address: new Address(section.dataset.prefix ?? ""), focus });
 }
 
 function startFilters(form) {
@@ -87,7 +83,7 @@ function startFilters(form) {
   addEventListener("pageshow", () => form.reset());
 }
 
-const charts = $("[data-chart]") && startCharts($("[data-chart]"));
+const charts = [...document.querySelectorAll("[data-chart]")].map(startCharts);
 $("#search")?.addEventListener("input", search);
 if ($("#filters")) startFilters($("#filters"));
 localise(document);
