@@ -129,8 +129,8 @@ def training_set_of(
 
 def spec_of(settings: Settings, model: Model) -> AssetSpec:
     """The asset as the daemon has run it with `model`."""
-    resolved = settings.model_copy(update={"running": resolve(settings, model).running})
-    about = model.about
+    learned, about = resolve(settings, model), model.about
+    resolved = settings.model_copy(update={"running": learned.running, "layout": learned.layout})
     return AssetSpec("", signals_of(settings, model), resolved, about.units, about.period)
 
 

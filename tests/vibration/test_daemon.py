@@ -4,8 +4,10 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import cmkit
+from cmkit.cli import cli
 from cmkit.engine.vibration.defects import defects_of
 from cmkit.engine.vibration.features import Features
 from cmkit.review.server import serve
@@ -75,6 +77,14 @@ def test_the_manuals_config_finds_the_defect_and_keeps_its_spectra(tmp_path):
             server.stop()
     assert "Spectra of accel" in page and page.count("<polyline") >= 3
     assert "Spectra of accel" in asset and "accel_rms" in asset
+
+    span = ["--since", "2024-01-01", "--until", "2024-01-03T20:00"]
+    for command in (
+        ["label", box.config, 1, "pitting"],
+        ["baseline", "learn", box.config, "pump-101", *span],
+    ):
+        done = CliRunner().invoke(cli, list(map(str, command)))
+        assert not done.exit_code, done.output
 
 
 def test_a_diagnosis_raises_while_learning_and_outlasts_restarts(tmp_path, monkeypatch):
