@@ -59,6 +59,8 @@ def panel(name: str, unit: str, days: Sequence[Day], tolerance: float | None) ->
             (to_ns(time), last.limit_deviation)
             for time in (last.earliest_at, last.reaches_limit_at, last.latest_at)
         )
+        dates = (f"{time.day} {time:%b %Y}" for time in (last.earliest_at, last.latest_at))
+        found["note"] += f" At the usual load it reaches its limit between {' and '.join(dates)}."
         ahead = _line((noons[-1], last.trend_deviation), likeliest)
         found["trend"] |= {"ahead": ahead, "due": _line(first, latest)}
     return found

@@ -1,5 +1,6 @@
 """What the server gives a chart to draw."""
 
+import re
 import shutil
 from datetime import UTC
 
@@ -215,7 +216,8 @@ def test_the_drift_shows_the_trend_up_to_its_limit(pumps):
     client, _ = pumps
     drift = chart(client, "drift")
     worn = next(iter(drift["panels"].values()))
-    assert (worn["name"], worn["note"]) == ("filter_dp", "Rising 0.36 a month.")
+    assert worn["name"] == "filter_dp"
+    assert re.match(r"Rising 0.36 a month. .* between \d+ \w+ 2026 and", worn["note"])
     assert worn["data"][1][-1] == pytest.approx(0.012 * 48.5, abs=0.03)
     assert worn["data"][0][-1] < worn["trend"]["due"][0][1] < drift["end"]
     assert "trend" not in drift["panels"]["current"]
