@@ -212,6 +212,13 @@ def test_a_set_point_and_an_idle_load_that_stand_together_are_no_trip():
     assert not [e for e in scan(data).episodes if e.kind == "machine" and "frozen" in e.message]
 
 
+def test_a_signal_that_becomes_slow_stays_watched():
+    data = pump()
+    data["vibration"] = (data["vibration"] + late).where((ROW % 5 == 0) | (ROW < LATE - 50))
+    kind, signal, row = log(scan(data))[0]
+    assert (kind, signal) == ("machine", "vibration") and LATE <= row < LATE + 15
+
+
 def test_a_flaky_sensor_is_not_reported_at_every_lapse():
     data = pump()
     data.loc[(ROW > 1000) & (ROW % 60 < 12), "bearing"] = np.nan

@@ -16,7 +16,7 @@ from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.roles import SignalRoles
 from cmkit.engine.preprocess import Segment
 from cmkit.engine.spec import AssetSpec
-from cmkit.engine.streaks import Counts, Flags, streak
+from cmkit.engine.streaks import Counts, Flags, fill_forward, streak
 
 _SLOW_SECONDS, _SLOW_SECONDS_IN_LEARNING = 900.0, 120.0
 """How long a signal that may be slow can take to give its first value after a start or a gap."""
@@ -39,13 +39,15 @@ class Checked(NamedTuple):
 
 
 class Sensors(Checkpointable):
-    checkpointed = ("previous", "repeats", "returned", "faults")
+    checkpointed = ("previous", "repeats", "last_repeats", "returned", "faults")
 
     def __init__(self, spec: AssetSpec, episodes: Episodes) -> None:
         self.spec = spec
         width = len(spec.signals)
         self.previous = np.full(width, np.nan)
         self.repeats = np.zeros(width, np.int64)
+        self.last_repeats = np.zeros(width, np.int64)
+        """How often each signal repeated its value before the present one."""
         self.returned = np.zeros(width, np.bool_)
         """Signals that were dead in learning, and have been reported to have values again."""
         self.faults = SensorEpisodes(spec, episodes)
@@ -97,8 +99,17 @@ class Sensors(Checkpointable):
             same[:, computed] = False  # if it stands still, its inputs do
         lasting = len(same) > 1 and same.any()
         repeats = streak(same, self.repeats) if lasting else (self.repeats + 1) * same
-        self.repeats = repeats[-1].copy()
+        before, self.repeats = self.repeats, repeats[-1].copy()
         missing, suspect = np.isnan(values), repeats >= self.suspect_after
+        if same.any() or before.any() or self.last_repeats.any():
+            # A signal that has become slow repeats each of its values. Repeats would pass for
+            # evidence, so they count only where the value is beyond doubt.
+            ended = np.concatenate([before[None], repeats[:-1]])
+            last = fill_forward(ended * (ended < self.frozen_after), ~same, self.last_repeats)
+            self.last_repeats = last[-1].copy()
+            margin = np.maximum(self._highest - self._lowest, 0) / 2
+            beyond = (values < self._lowest - margin) | (values > self._highest + margin)
+            suspect &= (repeats > last) | ~beyond
         unusable = np.isnan(rows.values) | suspect
         if self.faults.idle and not self._has_unlearned and not unusable.any():
             return Checked(rows)
