@@ -19,6 +19,7 @@ from cmkit.batch.replay import (
     train_on,
 )
 from cmkit.batch.trend_table import trend_table
+from cmkit.batch.watched import Watched, watched_in
 from cmkit.contracts.episode import AssetState, Episode, Forecast
 from cmkit.contracts.source import Block, Floats, Times
 from cmkit.contracts.spectra import Spectra
@@ -65,6 +66,8 @@ class Result:
     diagnoses: Sequence[Report] = ()
     """Those that brought news, with their spectra."""
     trend_days: Sequence[TrendDay] = ()
+    watched: Sequence[Watched] = ()
+    """For each signal, by the baseline as it stands at the end."""
 
     @classmethod
     def of(cls, replay: Replay, updates: Iterable[Update]) -> "Result":
@@ -83,6 +86,7 @@ class Result:
             model=runner.model,
             diagnoses=[report for report in replay.reports if report.spectra],
             trend_days=replay.trend_days,
+            watched=watched_in(runner.model, runner.spec),
         )
 
     def spectra_of(self, episode: Episode) -> list[Spectra]:
@@ -117,6 +121,19 @@ class Result:
         columns.append("severity")
         rows = [[getattr(episode, name) for name in columns] for episode in self.episodes]
         return pd.DataFrame(rows, columns=columns)
+
+    @property
+    def detectable(self) -> "pd.DataFrame":
+        """By signal: the smallest sudden and lasting change that alarms, and the range learned."""
+        import pandas as pd
+
+        none = (np.nan, np.nan)
+        rows = [
+            (w.signal, *(w.detectable or none), *(w.learned or none), w.unit, w.remark)
+            for w in self.watched
+        ]
+        columns = ["signal", "sudden", "lasting", "learned_low", "learned_high", "unit", "remark"]
+        return pd.DataFrame(rows, columns=columns).set_index("signal")
 
     @property
     def forecasts(self) -> list[Forecast]:

@@ -10,6 +10,7 @@ import click
 from cmkit.cli.common import config_argument, note, print_table, printable, progress_bar
 from cmkit.cli.files import reading_options
 from cmkit.cli.review import acting, by_option, opened
+from cmkit.cli.watched import print_watched
 from cmkit.errors import CmkitError
 
 if TYPE_CHECKING:
@@ -36,23 +37,26 @@ def baseline() -> None:
 @config_argument
 @click.argument("asset", required=False)
 def list_(config_path: Path, asset: str | None) -> None:
-    """Show the baselines of one asset, or of all."""
-    from cmkit.baselines.versions import asset_config
+    """Show the baselines of all assets, or of one with what its active baseline can see."""
+    from cmkit.baselines import versions
 
     with opened(config_path) as (config, store):
         if asset:
-            asset_config(config, asset)
-        records = [r for name in ([asset] if asset else config.assets) for r in store.models(name)]
-    print_table(
-        ("asset", "baseline", "role", "made (UTC)", "activated (UTC)", "by", "from"),
-        (
+            versions.asset_config(config, asset)
+        names = [asset] if asset else list(config.assets)
+        records = [r for name in names for r in store.models(name)]
+        print_table(
+            ("asset", "baseline", "role", "made (UTC)", "activated (UTC)", "by", "from"),
             (
-                *(r.asset, r.id, r.role, _minute(r.created_at), _minute(r.activated_at)),
-                *(r.activated_by, r.summary.get("origin")),
-            )
-            for r in records
-        ),
-    )
+                (
+                    *(r.asset, r.id, r.role, _minute(r.created_at), _minute(r.activated_at)),
+                    *(r.activated_by, r.summary.get("origin")),
+                )
+                for r in records
+            ),
+        )
+        if asset and (active := versions.latest(store, asset, "active")):
+            _show_watched(config, store, active)
 
 
 @baseline.command()
@@ -105,6 +109,7 @@ def learn(
         else:
             store.activate_model(asset, record.id, "cmkit")
             click.echo(printable(f"{asset}: baseline {record.id} is its first, and is active."))
+        _show_watched(config, store, record)
 
 
 @baseline.command()
@@ -152,6 +157,18 @@ def rollback(config_path: Path, asset: str, force: bool, by: str | None) -> None
         if not (record := versions.latest(actions.store, asset, "retired")):
             raise CmkitError(f"{asset} has no earlier baseline")
         click.echo(printable(relearning.activate(config, actions, record, force)))
+
+
+def _show_watched(config: "Config", store: "Store", record: "ModelRecord") -> None:
+    from cmkit.baselines import stored, versions
+    from cmkit.batch.watched import watched_in
+
+    click.echo(f"\nWhat {record.id} can see:")
+    try:
+        model = versions.load(store, record)
+        print_watched(watched_in(model, stored.spec_of(config.assets[record.asset], model)))
+    except CmkitError as error:  # as when the asset's signals were edited since
+        note(f"That cannot be shown: {error}")
 
 
 def _compare(config: "Config", store: "Store", record: "ModelRecord") -> None:

@@ -22,6 +22,7 @@ from cmkit.cli.common import (
     settings_options,
 )
 from cmkit.cli.files import reading_options
+from cmkit.cli.watched import print_watched
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.times import EPOCH, is_undated, spell_duration
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from cmkit.files import ReadOptions
 
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True)
+_SIGNALS_IN_SCAN = 12
 
 
 @click.command()
@@ -79,7 +81,7 @@ def scan(
             if isinstance(result, Recording):
                 reported.append(result)
                 result = result.result
-            _summarise(result)
+            _summarise(result, alone=len(files) == 1)
             if scores:
                 table = table or ScoreTable(stack.enter_context(scores.open("wb")))
                 table.write(result.name, result.signals, result.verdicts)
@@ -102,7 +104,7 @@ def scan(
     multiple=True,
     help="A recording of a fault. It is taught, and an autoencoder learns to keep it apart.",
 )
-@settings_options(learning=True, leave_out=("on_delay", "off_delay", "horizon", "limit"))
+@settings_options(learning=True, leave_out=("on_delay", "off_delay", "horizon", "limit", "no_grow"))
 @reading_options
 @job_options
 def train(
@@ -149,6 +151,7 @@ def train(
         for text in trained.notes:
             note(text)
         click.echo(printable(f"{path}: {trained.summary}"))
+        print_watched(trained.watched)
     _raise_all(failures)
 
 
@@ -214,11 +217,14 @@ def print_episodes(episodes: Sequence[Episode]) -> None:
     print_table([first, "lasted", "kind", "x limit", "what"], map(row, episodes))
 
 
-def _summarise(result: Result) -> None:
+def _summarise(result: Result, alone: bool) -> None:
     from cmkit.engine.trend.forecasts import clause
 
     for text in result.notes:
         note(f"{result.name}: {text}")
+    if alone:
+        print_watched(result.watched, most=_SIGNALS_IN_SCAN, err=True)
+        note("")
     count = len(result.episodes)
     click.echo(
         printable(f"{result.name}: {result.summary}; {count or 'no'} fault{'s' * (count != 1)}")

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,12 @@ _ALARMS: dict[str, dict[str, Any]] = {
         "metavar": "TIME",
         "help": "For advisories on trends.  [default: 60d]",
     },
+    "exclude": {
+        "metavar": "FROM..TO",
+        "multiple": True,
+        "help": "Never learn this time, as in 2024-03-01..2024-03-02T12:00; UTC or --timezone.",
+    },
+    "no_grow": {"is_flag": True, "help": "Keep the baseline as it was first learned."},
     "limit": {
         "metavar": "RULE",
         "multiple": True,
@@ -74,7 +81,7 @@ def settings_options(
 
             for path in plugin_files:
                 Registry.installed().add_file(path)
-            return command(*args, settings=_as_config(used), **given)
+            return command(*args, settings=_as_config(used, given.get("timezone")), **given)
 
         click.option(
             "--plugin", "plugin_files", type=FILE, multiple=True, help="A plugin in one .py file."
@@ -109,7 +116,11 @@ def parse_pairs(text: str, flag: str) -> dict[str, str]:
     return {key.strip().lower(): value.strip() for key, _, value in pairs}
 
 
-def _as_config(flags: dict[str, Any]) -> dict[str, Any]:
+def _as_config(flags: dict[str, Any], timezone: str | None) -> dict[str, Any]:
+    if flags.pop("no_grow", False):
+        flags["grow"] = False
+    if "exclude" in flags:
+        flags["exclude"] = [_span(text, timezone) for text in flags["exclude"]]
     for kind in flags.keys() & {"detector", "scorer"}:
         flags[kind] = parse_choice(flags[kind])
     if "bearing" in flags:
@@ -125,6 +136,25 @@ def _as_config(flags: dict[str, Any]) -> dict[str, Any]:
         limits = flags.setdefault("signals", {}).setdefault(signal, {})
         limits["high" if is_above else "low"] = value
     return flags
+
+
+def _span(text: str, timezone: str | None) -> list[datetime]:
+    from cmkit.files.options import find_zone
+
+    try:
+        zone = find_zone(timezone or "UTC")
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--timezone") from None
+    try:
+        first, last = (datetime.fromisoformat(end.strip()) for end in text.split(".."))
+    except ValueError:
+        problem = f"{text!r} is not like 2024-03-01..2024-03-02T12:00"
+        raise click.BadParameter(problem, param_hint="--exclude") from None
+    first, last = (end.replace(tzinfo=end.tzinfo or zone) for end in (first, last))
+    if first >= last:
+        problem = f"{text!r} does not end after it begins; a date alone means 00:00"
+        raise click.BadParameter(problem, param_hint="--exclude")
+    return [first, last]
 
 
 def _rule(text: str, flag: str) -> tuple[str, bool, str]:
@@ -143,12 +173,12 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], err: bool = False) -> None:
     """Plain aligned columns, never cut short. None shows as nothing."""
     cells = [list(header), *([printable("" if c is None else c) for c in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]))
+    click.echo("\n".join([click.style(lines[0], bold=True), *lines[1:]]), err=err)
 
 
 @contextmanager

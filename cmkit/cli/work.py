@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from cmkit.batch import api
 from cmkit.batch.recording import Recording
 from cmkit.batch.replay import Progress, Replay, no_progress, train_on
+from cmkit.batch.watched import Watched, watched_in
 from cmkit.cli.common import progress_bar
 from cmkit.engine.learn.detectors import with_plugins
-from cmkit.engine.spec import MOST_SIGNALS
+from cmkit.engine.spec import MOST_SIGNALS, AssetSpec, resolve
 from cmkit.errors import CmkitError, blamed_on
 from cmkit.files import ReadOptions, Table, open_table
 from cmkit.files.options import find_zone
@@ -24,6 +25,7 @@ class Trained(NamedTuple):
     packed: bytes
     summary: str
     notes: list[str]
+    watched: list[Watched]
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,12 @@ class Job:
                 recordings = {mode: map(opened, files) for mode, files in faults.items()}
                 settings = validate(Settings, self.settings)
                 model = train_on(map(opened, names), settings, recordings, progress)
+                watched = watched_in(model, AssetSpec("", model.signals, resolve(settings, model)))
         except CmkitError as error:
             return error
-        return Trained(pack_model(model), model.about.summary(), notes + model.about.notes())
+        return Trained(
+            pack_model(model), model.about.summary(), notes + model.about.notes(), watched
+        )
 
     def _open(self, name: str, progress: Progress = no_progress) -> Table:
         path = name if Path.cwd() == self.folder else self.folder / name

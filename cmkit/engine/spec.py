@@ -113,7 +113,7 @@ class AssetSpec:
         self.most = _bounds((signal.range and signal.range[1] for signal in each), np.inf)
         self.has_limits = bool(np.isfinite([self.low, self.high]).any())
         self.has_directions = any(signal.direction for signal in each)
-        self.least_change = np.array([signal.least_change for signal in each])
+        self._least_change = np.array([signal.least_change for signal in each])
         self._excluded = np.reshape(
             [[to_ns(t) for t in span] for span in settings.exclude], (-1, 2)
         )
@@ -122,6 +122,12 @@ class AssetSpec:
     @property
     def gate_column(self) -> int | None:
         return self.signals.index(self.running.signal) if self.running else None
+
+    @property
+    def least_change(self) -> Floats:
+        """(q,). A counter's is set per hour, and judged per row."""
+        is_counter = np.isin(self.signals, list(self.traits.counters))
+        return np.where(is_counter, self._least_change * self.period / 3600, self._least_change)
 
     @property
     def run_down_seconds(self) -> float:

@@ -1,10 +1,10 @@
 """What a model adds to the evidence: expected curves, tolerances and the conditions it learned."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from cmkit.batch.watched import per_hour, watched
 from cmkit.contracts.source import Floats, Times
 from cmkit.engine.learn.model import Description
 from cmkit.review import charts
@@ -17,47 +17,6 @@ _UNFAMILIAR = 0.05
 """Of its learned range: a condition that is no further beyond it is only noise."""
 
 
-class Watched(NamedTuple):
-    """How one signal is watched. A counter's figures are per hour."""
-
-    signal: str
-    unit: str
-    remark: str
-    learned: tuple[float, float] | None
-    detectable: tuple[float, float] | None
-    """The smallest sudden and the smallest lasting change that alarms."""
-
-
-def watched(about: Description, signal: str) -> Watched:
-    traits, roles, kind = about.traits, about.columns, about.traits.kind(signal)
-    unit, remark, factor = about.units.get(signal, ""), "", _per_hour(about, signal)
-    learned = about.ranges.get(signal) or roles.constant.get(signal)
-    detectable = about.detectable.get(signal)
-    if kind == "counter":
-        unit = f"{unit} per hour".strip()
-    if signal in about.learning.context:
-        remark, detectable = "a condition: it explains the others", None
-    elif signal in traits.computed:
-        remark = "computed: only its limits alarm"
-    elif signal not in roles.watched:
-        remark = "not watched"
-    elif signal in roles.duplicate:
-        remark = f"must equal {roles.duplicate[signal]}"
-    elif signal in traits.unjudged:
-        state = traits.states.get(signal)
-        remark = "a new state alarms" if state and not state.free else "its values are not judged"
-    elif signal in roles.constant:
-        remark = "any other value alarms"
-    if signal in traits.unjudged or kind == "angle":
-        learned = None
-    scaled = (pair and (pair[0] * factor, pair[1] * factor) for pair in (learned, detectable))
-    return Watched(signal, unit, remark, *scaled)
-
-
-def _per_hour(about: Description, signal: str) -> float:
-    return 3600 / about.period if signal in about.traits.counters else 1.0
-
-
 class Comparison:
     """Actual and expected values as the model judged them, in buckets."""
 
@@ -67,7 +26,7 @@ class Comparison:
         """`mean` has the actual hourly mean, wherever `expected` is one too."""
         self.models: Sequence[tuple[int, Description]] = [(0, about)]
         """Each model that judged them, with the time from which it did."""
-        self._factors = np.array([_per_hour(about, signal) for signal in signals])
+        self._factors = np.array([per_hour(about, signal) for signal in signals])
 
     def add(self, times: Times, actual: Floats, expected: Floats) -> None:
         """times (n,); values (n, signals) as the model sees them."""

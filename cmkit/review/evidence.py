@@ -7,10 +7,11 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, Row, select
 
+from cmkit.batch.watched import Watched, watched
 from cmkit.config import Config
 from cmkit.contracts.episode import Episode, Evidence, chief
 from cmkit.engine.spec import MOST_SIGNALS
-from cmkit.review import baseline, charts, drift, faults
+from cmkit.review import charts, drift, faults
 from cmkit.review.charts import Json
 from cmkit.review.expected import Expectations, model_of
 from cmkit.review.series import MOST_BANDS, Series, Window
@@ -124,7 +125,7 @@ class Charts:
 
     def watched(
         self, db: Connection, config: Config, asset: str, episode: Episode | None = None
-    ) -> list[baseline.Watched]:
+    ) -> list[Watched]:
         """Of every signal; for an episode, of those to blame and of the conditions."""
         used = episode.model if episode else None
         if not (model := model_of(self._store, db, asset, _settings(config, asset), used)):
@@ -132,7 +133,7 @@ class Charts:
         about = model.about
         blamed = (e.signal for e in episode.evidence) if episode else about.signals
         names = dict.fromkeys([*blamed, *about.learning.context])
-        return [baseline.watched(about, name) for name in names]
+        return [watched(about, name) for name in names]
 
     def _drifts(
         self, db: Connection, config: Config, series: Series, signal: str | None = None

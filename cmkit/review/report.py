@@ -19,7 +19,8 @@ from cmkit.times import SECOND, now, to_datetime
 
 if TYPE_CHECKING:
     from cmkit.batch.diagnose import Diagnosed
-    from cmkit.batch.recording import Recording
+    from cmkit.batch.watched import watched
+from cmkit.batch.recording import Recording
 
 _POINTS = 100_000  # of all signals in the file, which then takes about 5 MB
 _FAULT_POINTS = 60_000  # more, so that a fault can be zoomed to
@@ -70,7 +71,7 @@ class Section:
             faults.append(Fault(number, episode, max(start, self._start), end))
         self.faults = sorted(faults, key=lambda f: (-SEVERITIES.index(f.episode.severity), -f.size))
         self.most_blamed = Counter(filter(None, (f.episode.top_signal for f in faults)))
-        self.watched = [baseline.watched(self.about, signal) for signal in self.result.signals]
+        self.watched = [watched(self.about, signal) for signal in self.result.signals]
 
     def charts(self) -> tuple[Json, Json | None]:
         """Of the signals, and of their drift."""

@@ -132,7 +132,7 @@ class Signal(Options):
     direction: Literal["up", "down"] | None = None
     """The harmful direction. What the model finds in the other is only an advisory."""
     least_change: Annotated[FiniteFloat, Field(ge=0)] = 0.0
-    """In its unit. The model raises nothing for a smaller deviation."""
+    """In its unit, per hour for a counter. The model raises nothing for a smaller deviation."""
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     """What the instrument can measure, as `[least, most]`. Outside it is a sensor fault."""
     hold: Seconds = 0.0
