@@ -2,13 +2,14 @@
 
     python benchmarks/paper.py table2|losses|isolation DATA [--seeds N] [--cache FOLDER]
 
-Limits come from the product's own calibration. Each network is trained once and then judged by
-every scorer. Verdicts are per window, without the alarm's delays, as in the paper.
+Table 2 goes through the product. Verdicts are per window, without the alarm's delays, as in the
+paper. `--cache` keeps the other experiments' networks.
 """
 
 import argparse
 import hashlib
 import json
+import sys
 from collections import defaultdict
 from itertools import product
 from pathlib import Path
@@ -17,24 +18,21 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+import cmkit
 from cmkit import Healthy, Shape, Windows, subspace
-from cmkit.engine.learn.calibration import calibrate, standardisation
-from cmkit.engine.learn.model import Fitted
+from cmkit.engine.learn.calibration import standardisation
 from cmkit.registry import Registry
 
 create = Registry.installed().create
-NETWORKS = list(product(("dense-ae", "lstm-ae"), ("mae", "spa")))
+NETWORKS = ("dense-ae", "lstm-ae")
 SCORERS = {"mae": ("mae", {}), "spa": ("spa", {})}
 ANGLES = {f"spa {name}": ("spa", {"measure": name}) for name in ("smallest", "gap", "chordal")}
 PCA_SCORERS = {"T² and Q": (None, {}), "mahalanobis": ("mahalanobis", {})}
 
 
 def fit_detector(name, loss, healthy, shape, cache, **options):
-    detector = create("detector", name, {"loss": loss, **options} if loss else {})
+    detector = create("detector", name, {"loss": loss, **options})
     detector.shape = shape
-    if not loss:
-        detector.fit(healthy)
-        return detector
     rows = np.concatenate(healthy.runs).tobytes()
     key = repr((name, detector.config, shape, healthy.seed, list(healthy.modes))).encode()
     file = cache / f"{hashlib.sha256(key + rows).hexdigest()[:16]}.npz"
@@ -45,35 +43,12 @@ def fit_detector(name, loss, healthy, shape, cache, **options):
     return detector
 
 
-def relative_scores(name, loss, scorer, learn, test, window, seed, cache):
-    """The score of each window of `test` (n, q), in limits."""
-    centre, spread = standardisation(learn)
-    spread = np.where(spread > 0, spread, 1)
-    healthy = Healthy([(learn - centre) / spread], seed=seed, scorer=scorer[0])
-    planner = create("detector", name, {})
-    shape = planner.plan(healthy, window, None)
-
-    def fit(part):
-        detector = fit_detector(name, loss, part, shape, cache)
-        if not scorer[0]:
-            return Fitted(detector, None)
-        measure = create("scorer", *scorer)
-        measure.shape = shape
-        measure.fit(part, detector.rebuild)
-        return Fitted(detector, measure)
-
-    judge, limit = calibrate(fit, healthy, shape, planner.folds)
-    series = np.ascontiguousarray((test - centre) / spread)
-    return judge(Windows(series, shape.window)).score / limit
-
-
 def trials(seeds):
-    """PCA runs once. The other angle measures judge the networks that had the SPA loss."""
+    """-> seed, detector, and the scorer's label and choice. PCA runs once."""
     for label, scorer in (PCA_SCORERS | SCORERS | ANGLES).items():
-        yield 0, "pca", "", label, scorer
-    for seed, (name, loss) in product(range(seeds), NETWORKS):
-        for label, scorer in (SCORERS | ANGLES if loss == "spa" else SCORERS).items():
-            yield seed, name, loss, label, scorer
+        yield 0, "pca", label, scorer
+    for seed, name, label in product(range(seeds), NETWORKS, SCORERS):
+        yield seed, name, label, SCORERS[label]
 
 
 def jump_series(data):
@@ -103,7 +78,7 @@ def tep_runs(data):
     return ([(rows - centre) / spread for rows in runs] for runs in (normal, *faulty))
 
 
-def table2(data, seeds, cache):
+def table2(data, seeds, _):
     learn, test, labels = jump_series(data)
 
     def figures(over):
@@ -112,11 +87,18 @@ def table2(data, seeds, cache):
             yield f"{name}: balanced", 50 * (over[fault].mean() + (~over[~fault]).mean())
 
     found = defaultdict(list)
-    found["always normal", "", ""] = [dict(figures(np.zeros(len(test) - 287, bool)))]
-    for seed, name, loss, label, scorer in trials(seeds):
-        scores = relative_scores(name, loss, scorer, learn.values, test.values, 288, seed, cache)
-        found[name, loss, label].append(dict(figures(scores > 1)))
-    show(found, ["detector", "loss", "scorer"])
+    found["always normal", ""] = [dict(figures(np.zeros(len(test) - 287, bool)))]
+    for seed, name, label, (kind, options) in trials(seeds):
+        scorer = {"type": kind, **options} if kind else None
+        try:
+            model = cmkit.train(learn, detector=name, scorer=scorer, window=288, seed=seed)
+        except cmkit.CmkitError as refusal:
+            print(f"{name} with {label}: {refusal}")
+            continue
+        scores = cmkit.score(model, test).scores[287:]
+        found[name, label].append(dict(figures((scores.score > scores.limit).to_numpy())))
+        print(name, label, seed, found[name, label][-1], file=sys.stderr)
+    show(found, ["detector", "scorer"])
 
 
 def losses(data, seeds, cache):
@@ -144,7 +126,7 @@ def losses(data, seeds, cache):
                 yield f"{title}, {label}", 100 * np.mean(scores[fault] > limit)
 
     found = defaultdict(list)
-    for name, seed in product(("dense-ae", "lstm-ae"), range(seeds)):
+    for name, seed in product(NETWORKS, range(seeds)):
         found[name, "none", ""].append(dict(figures(name, seed, "mae", {})))
         for measure, weight in product(("smallest", "chordal"), (0.1, 1, 10)):
             options = {"spa_measure": measure, "spa_weight": weight}
@@ -177,7 +159,7 @@ def isolation(data, seeds, cache, stretch=80):
     found["Hankel columns", ""] = [named_right(lambda w: w.view.reshape(w.size, -1))]
     modes = {str(fault): [rows] for fault, rows in enumerate(taught)}
     terms = [("", 1), ("chordal", 1), *product(["gap"], (0.1, 1, 10))]
-    for name, seed, (term, weight) in product(("dense-ae", "lstm-ae"), range(seeds), terms):
+    for name, seed, (term, weight) in product(NETWORKS, range(seeds), terms):
         healthy = Healthy(normal, seed=seed, modes=modes if term else {})
         options = {"mode_measure": term, "mode_weight": weight} if term else {}
         detector = fit_detector(name, "mae", healthy, shape, cache, **options)
