@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from cmkit.contracts.detector import Healthy, Scores, Shape, Windows
 from cmkit.contracts.source import Floats
@@ -18,8 +19,10 @@ HELD_OUT_ALONE = 0.25
 MARGIN, PART_MARGIN = 2.0, 4.0
 """A limit on residuals is this many times as far from the usual score as learning went. One
 signal's part has a longer tail than the sum, and each signal is one more chance to cross it."""
+LASTING = 3
+"""Windows in a row for which a healthy score must last to count, as it must to raise an alarm."""
 FEW_WINDOWS = 2.0
-"""With only this many independent windows held out, the margin is doubled."""
+"""With only this many independent windows, the margin is doubled."""
 _LEAST_MARGIN, _LEAST_LIMIT = 1.15, 1e-6
 SATURATED = 0.98
 """Of its highest value: a score that healthy windows take this far leaves no room for a fault."""
@@ -61,9 +64,12 @@ def calibrate_on_residuals(
     """
     runs = _usable_runs(healthy, shape, folds)
     fitted, spans = _held_out(fit, replace(healthy, runs=runs), shape, folds)
+    if folds == 1:  # little was held out, and the rest may hold rarer healthy moments
+        spans = list(map(fitted, healthy.windows(shape)))
     scores = Scores(*map(np.concatenate, zip(*spans, strict=True)))
     both = np.column_stack([scores.score, parts(scores)])
-    usual, seen = np.median(both, axis=0), both.max(axis=0)
+    lasting = sliding_window_view(both, min(LASTING, len(both)), axis=0).min(axis=-1)
+    usual, seen = np.median(both, axis=0), lasting.max(axis=0)
     independent = 1 + len(both) * shape.stride / shape.window
     margin = np.r_[MARGIN, [PART_MARGIN] * len(seen[1:])] * (1 + FEW_WINDOWS / independent)
     limits = np.maximum(usual + (seen - usual) * margin, _LEAST_MARGIN * seen)
