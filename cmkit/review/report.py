@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cmkit.batch.watched import watched
 from cmkit.contracts.episode import SEVERITIES, Episode
 from cmkit.contracts.source import Times
 from cmkit.review import baseline, charts, drift
@@ -19,8 +20,7 @@ from cmkit.times import SECOND, now, to_datetime
 
 if TYPE_CHECKING:
     from cmkit.batch.diagnose import Diagnosed
-    from cmkit.batch.watched import watched
-from cmkit.batch.recording import Recording
+    from cmkit.batch.recording import Recording
 
 _POINTS = 100_000  # of all signals in the file, which then takes about 5 MB
 _FAULT_POINTS = 60_000  # more, so that a fault can be zoomed to
