@@ -165,7 +165,7 @@ def score(
 ) -> None:
     """Judge files with a model, and print the score table.
 
-    One CSV row per window: file, time, score, limit, alarm, mode, signal.
+    One CSV row per verdict: file, time, score, limit, alarm, mode, signal.
 
     \b
     cmkit score pump.cmk march.csv > scores.csv
