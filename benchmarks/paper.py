@@ -1,6 +1,6 @@
 """The paper's experiments: Table 2, the SPA loss at several weights, and equation 11.
 
-    python benchmarks/paper.py table2|losses|isolation DATA [--seeds N] [--cache FOLDER]
+    python benchmarks/paper.py table2|losses|isolation|skab|field DATA [--seeds N] [--cache FOLDER]
 
 Table 2 goes through the product. Verdicts are per window, without the alarm's delays, as in the
 paper. `--cache` keeps the other experiments' networks.
@@ -19,12 +19,15 @@ import numpy as np
 import pandas as pd
 
 import cmkit
+import detection
 from cmkit import Healthy, Shape, Windows, subspace
 from cmkit.engine.learn.calibration import standardisation
+from cmkit.evaluation import Recording, evaluate
 from cmkit.registry import Registry
 
 create = Registry.installed().create
 NETWORKS = ("dense-ae", "lstm-ae")
+ENTRANTS = {name: {"detector": name} for name in ("pca", *NETWORKS)}
 SCORERS = {"mae": ("mae", {}), "spa": ("spa", {})}
 ANGLES = {f"spa {name}": ("spa", {"measure": name}) for name in ("smallest", "gap", "chordal")}
 PCA_SCORERS = {"T² and Q": (None, {}), "mahalanobis": ("mahalanobis", {})}
@@ -99,6 +102,27 @@ def table2(data, seeds, _):
         found[name, label].append(dict(figures((scores.score > scores.limit).to_numpy())))
         print(name, label, seed, found[name, label][-1], file=sys.stderr)
     show(found, ["detector", "scorer"])
+
+
+def skab(data, *_):
+    """The leaderboard's protocol, and the healthy run."""
+    print(detection.skab(data, ENTRANTS).round(3).to_string())
+
+
+def field(data, *_):
+    """Two real machines as recorded, after a year of learning with their context."""
+    wind = ["Grd_Prod_Pwr_Avg", "Gen_RPM_Avg", "Amb_Temp_Avg", "Amb_WindSpeed_Avg"]
+    machines = {
+        "edp_T11": ("2017-01-01", None, [*wind, "Nac_Direction_Avg"], []),
+        # Its air filter and its emissions really change.
+        "gas_turbine": ("2012-01-01", "2013", ["AT", "AP", "AH", "TEY"], ["AFDP", "CO", "NOX"]),
+    }
+    for machine, (learn, last, context, changing) in machines.items():
+        rows = pd.read_csv(data / f"field/{machine}.csv.gz", index_col=0, parse_dates=True)
+        recording = Recording(rows[:last].drop(columns=changing), learn=learn)
+        entrants = {name: keys | {"context": context} for name, keys in ENTRANTS.items()}
+        for name, grade in evaluate([recording], entrants).totals.items():
+            print(f"{machine}, {name}: {grade.false_episodes} episodes, {grade.alarm_rate:.1%}")
 
 
 def losses(data, seeds, cache):
@@ -182,7 +206,7 @@ def show(found, headings):
 
 
 if __name__ == "__main__":
-    experiments = {run.__name__: run for run in (table2, losses, isolation)}
+    experiments = {run.__name__: run for run in (table2, losses, isolation, skab, field)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("experiment", choices=experiments)
     parser.add_argument("data", type=Path, help="the folder of public data sets")
