@@ -95,7 +95,8 @@ def test_a_bearing_that_is_damaged_from_the_start_is_found_while_learning(tmp_pa
     assert not done.exit_code and "1 fault" in done.stdout and "inner race: 5.4" in done.stdout, (
         done.output
     )
-    assert " 00:00:0" in done.stdout and "Envelope spectrum" in report.read_text()
+    assert "started after" in done.stdout and "\n0:00:0" in done.stdout
+    assert "Envelope spectrum" in report.read_text()
 
 
 def test_iso_zone_c_warns_and_zone_d_is_a_danger():
