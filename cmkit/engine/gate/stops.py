@@ -14,6 +14,8 @@ _LEAST_ROWS = 12
 """Fewer show neither a signal's band, nor a stop, nor that a gate is stuck."""
 DEEP = 0.75
 """A fall below this share of a signal's band is as deep as idling is."""
+_DIP_ROWS = 2
+"""Beside a high signal, a slight fall of no more rows is the noise of a standing fault."""
 _RECOVERED_ROWS = 16
 """After so many rows of normal running, a fall is a new one."""
 
@@ -120,7 +122,10 @@ class Transitions(Checkpointable):
     """A machine looks faulty while it runs up, idles or runs down, and we cannot look ahead to see
     whether it stops. So such rows count as stopped, but only for as long as that may take."""
 
-    checkpointed = ("up", "normal_for", "spent", "previous", "stale_for", "low_for", "high_for")
+    checkpointed = (
+        *("up", "normal_for", "spent", "previous"),
+        *("stale_for", "low_for", "high_for", "falling_for"),
+    )
 
     def __init__(
         self, signals: Sequence[str], running: Running, stops: Stops, period: float
@@ -140,7 +145,7 @@ class Transitions(Checkpointable):
         """Whether it has run normally since its last stop."""
         self.spent = 0
         """Rows that were excused since it last stopped or ran normally."""
-        self.normal_for, self.stale_for, self.low_for = np.zeros((3, 1), np.int64)
+        self.normal_for, self.stale_for, self.low_for, self.falling_for = np.zeros((4, 1), np.int64)
         self.normal_for += _RECOVERED_ROWS
         self.high_for = np.zeros(len(signals), np.int64)
         self.previous = np.nan
@@ -187,14 +192,16 @@ class Transitions(Checkpointable):
         renewed = ~on | (normal_for[:, 0] >= _RECOVERED_ROWS)
         spent = total - fill_forward(total, renewed, -self.spent)
         self.up, self.spent = bool(up[-1]), int(spent[-1])
-        self.normal_for, self.stale_for, self.low_for = (
-            x[-1].copy() for x in (normal_for, stale_for, low_for)
+        falling_for = streak(falling[:, None], self.falling_for)
+        self.normal_for, self.stale_for, self.low_for, self.falling_for = (
+            x[-1].copy() for x in (normal_for, stale_for, low_for, falling_for)
         )
         # A signal that was high before the fall has a fault of its own, which no stop waits for.
         high_for, deep = streak(high, self.high_for), self._deep(values, margin)
         self.high_for = high_for[-1].copy()
         rose = (high & (high_for <= spent[:, None] + _RECOVERED_ROWS)).any(axis=1)
-        wait = np.where(deep, self._run_down, max(self._slight, self._lag) * ~rose)
+        dips = high.any(axis=1) & (falling_for[:, 0] <= _DIP_ROWS)
+        wait = np.where(deep, self._run_down, max(self._slight, self._lag) * ~(rose | dips))
         excused: Flags = falling & (spent <= np.where(up, wait, self._start_up))
         return excused
 
