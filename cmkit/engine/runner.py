@@ -112,7 +112,7 @@ class Runner(Checkpointable):
         self.states.running(segment, self.model, scored, alarmed)
         self._follow_trends(segment, scored, update)
         if self.growth and self.detecting:
-            self.growth.step(segment, checked.unusable, scored)
+            self.growth.step(segment, checked.unusable, alarmed)
         if self.on_judged and self.detection.scorer and scored:
             expected = self.detection.scorer.expected(scored)
             self.on_judged(segment.rows.times, scored.series[scored.offset :], expected)

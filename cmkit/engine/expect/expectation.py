@@ -54,8 +54,6 @@ class Expectation(NamedTuple):
     """(2, q): the least and the most that each showed."""
     gaps: Floats
     """(2, gaps, q): the widest stretches inside it that it never showed."""
-    extrapolation: Floats
-    """(q,): the share of its slope on each signal that a line may miss by, outside that range."""
     coldest: Floats
     """(K,): the longest stop that was learned, as `Lags` measures it."""
     sensitivity: Floats
@@ -73,9 +71,9 @@ class Expectation(NamedTuple):
         low, high = self.familiar
         within = np.minimum(values - self.gaps[0, :, None], self.gaps[1, :, None] - values).max(0)
         beyond = np.maximum(low - values[:, None], values[:, None] - high)
-        strange = np.maximum(
-            self.extrapolation * beyond, _INTERPOLATION_ERROR * within[:, None]
-        ).reshape(len(values), -1)
+        strange = np.maximum(beyond, _INTERPOLATION_ERROR * within[:, None]).reshape(
+            len(values), -1
+        )
         unknown = np.exp(np.arange(-age, -age - len(values), -1)[:, None] / self.time_constants)
         unknown = np.maximum(unknown, lagged[:, 1:, 0] - self.coldest)
         doubt = np.concatenate([np.fmax(strange, 0), unknown, missing[:, self.drivers]], 1)

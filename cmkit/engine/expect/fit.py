@@ -29,8 +29,6 @@ _NOISE = 1e-3
 _UNFAMILIAR = 0.002
 """The share at each end of a signal's range in which a fit rests on too few rows."""
 _GAPS = 3
-_STRAIGHT = 0.3
-"""Where the data needed no curves, a line is trusted outside its range but for this share."""
 _SELDOM = 0.8
 """A signal with values in less than this share of the rows may have missed some conditions."""
 _BETWEEN_PERIODS = 0.2
@@ -64,8 +62,7 @@ class Fit:
 
         # Signals that drift side by side seem related. The more one drifts, the less it explains.
         within = self._within_periods(self.filled)
-        self._solitude = statistics.solitude(within)
-        drift = (2 / statistics.independent_samples(within)) ** 2 * self._solitude
+        drift = (2 / statistics.independent_samples(within)) ** 2 * statistics.solitude(within)
         self.noise = statistics.resolution(self.values) ** 2 / 12 + youth * drift
         self.noise[self.context] = 0
         # With hardly more rows than signals, a plain regression would fit the noise.
@@ -219,7 +216,6 @@ class Fit:
             offset=moments.mean @ weights,
             precision=precision,
             familiar=np.stack(familiar, axis=1),
-            extrapolation=np.maximum(1.0 if self.ridge < 1 else _STRAIGHT, self._solitude),
             extremes=self._extremes,
             gaps=np.array([np.take_along_axis(ordered, widest + side, 0) for side in (0, 1)]),
             coldest=np.delete(self.lagged[:, 1:, 0], unseen, 0).max(axis=0),

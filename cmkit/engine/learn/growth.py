@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from cmkit.engine.alarms.machine import Alarmed
 from cmkit.engine.checkpoint import Checkpointable, Snapshot
-from cmkit.engine.detect.scorer import ScoredWindows
 from cmkit.engine.learn.conditions import Conditions
 from cmkit.engine.learn.model import Model
 from cmkit.engine.learn.reservoir import Reservoir
@@ -17,7 +17,7 @@ from cmkit.engine.learn.tolerances import youth
 from cmkit.engine.learn.training import LEAST_ROWS, TrainingSet, relearning
 from cmkit.engine.preprocess import Segment
 from cmkit.engine.spec import AssetSpec
-from cmkit.engine.streaks import Flags
+from cmkit.engine.streaks import Flags, stretches
 
 _SHORTEST, _LONGEST = 86400.0, 14 * 86400.0
 """Seconds of running in the first periods: as long as learning took, within these."""
@@ -26,8 +26,6 @@ _LONGER_EVERY = 4
 MOST_PERIODS = 16
 """The model keeps the rows of this many. Then the oldest goes."""
 _PIECES, _PIECE_ROWS = 16, 128
-_DOUBTFUL_SHARE = 0.25
-"""A signal that was abnormal for this much of a period has not proved healthy in the rest."""
 _UNFAMILIAR_SHARE = 0.02
 """Once all seasons were seen, only a period with this many unfamiliar rows is learned."""
 
@@ -41,7 +39,6 @@ class Growth(Checkpointable):
         "reservoir",
         "until_check",
         "unfamiliar",
-        "abnormal_for",
         "unwatched_for",
         "due",
         "model_id",
@@ -59,7 +56,6 @@ class Growth(Checkpointable):
     def restart(self) -> None:
         self.reservoir = Reservoir(len(self.spec.signals), _PIECE_ROWS, _PIECES)
         self.until_check, self.unfamiliar, self.due = self._check_rows, 0, False
-        self.abnormal_for = np.zeros(len(self.spec.signals), np.int64)
         self.unwatched_for = np.zeros(len(self._unwatched), np.int64)
         """Rows with a value, for each signal that the model lacks."""
 
@@ -73,7 +69,7 @@ class Growth(Checkpointable):
         """Until it next decides, or 0 while a new fit is due."""
         return 0 if self.due else self.until_check
 
-    def step(self, segment: Segment, unusable: Flags | None, scored: ScoredWindows | None) -> None:
+    def step(self, segment: Segment, unusable: Flags | None, alarmed: Alarmed | None) -> None:
         """For running rows, once they are scored."""
         values = segment.derived
         if unusable is not None:
@@ -82,19 +78,19 @@ class Growth(Checkpointable):
             values = np.where(
                 np.isnan(self.spec.within_limits(segment.rows.values)), np.nan, values
             )
-        if scored and not scored.score.max() <= self.model.limit:
-            values = values.copy()
-            self.abnormal_for += (scored.blame > self.model.limit).sum(
-                axis=0
-            ) * self.model.cadence.stride
-            values[scored.ends] = np.where(
-                scored.blame > self.model.limit, np.nan, values[scored.ends]
-            )
+        if alarmed:
+            values = np.where(alarmed.active[:, None], np.nan, values)
         if self.spec.settings.exclude:
             values = np.where(self.spec.excluded(segment.rows.times)[:, None], np.nan, values)
         if not segment.run_rows:
             self.reservoir.end_run()
-        self.reservoir.add(segment.rows.times, values, segment.idle)
+        usable = ~np.isnan(values).all(axis=1)
+        for start, stop in stretches(usable):
+            if usable[start]:
+                times = segment.rows.times[start:stop]
+                self.reservoir.add(times, values[start:stop], segment.idle * (not start))
+            else:
+                self.reservoir.end_run()
         self.unfamiliar += int(self._conditions.unfamiliar(values).any(axis=1).sum())
         if self._unwatched:
             self.unwatched_for += (~np.isnan(values[:, self._unwatched])).sum(axis=0)
@@ -117,8 +113,6 @@ class Growth(Checkpointable):
     def training_set(self) -> TrainingSet:
         spec, about = self.spec, self.model.about
         runs, origins = self.reservoir.runs(about.growths + 1)
-        doubtful = self.abnormal_for > _DOUBTFUL_SHARE * self.reservoir.rows
-        runs = [np.where(doubtful, np.nan, run) for run in runs]
         new = TrainingSet(spec.signals, runs, about.period, units=spec.units, origins=origins)
         both = relearning(self.model, replace(new, described=spec.settings.signals))
         kept = [
@@ -130,6 +124,6 @@ class Growth(Checkpointable):
             both,
             runs=[both.runs[place] for place in kept],
             origins=[both.origins[place] for place in kept],
-            rows=round(about.span / about.period) + self.reservoir.rows,
+            rows=about.learned_rows + about.grown_rows + self.reservoir.rows,
             parent=self.model,
         )

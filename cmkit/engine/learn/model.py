@@ -114,6 +114,7 @@ class Description(Record):
     root: str | None = None
     """The id of the first baseline of that line."""
     growths: int = 0
+    grown_rows: int = 0
 
     def notes(self) -> list[str]:
         """What a user should know of how the signals are watched."""

@@ -25,13 +25,14 @@ _FEW_SAMPLES = 4.0
 _LEAST_NOISE = (0.25, 2.0)
 """Deviations of a single row's residual that are always allowed. The more is for a sample of up to
 an hour, which cannot show how a level wanders, and it falls with the root of the span."""
-_MODEL_ERROR, _MODEL_ERROR_YOUNG = 0.25, 0.4
+_MODEL_ERROR, _MODEL_ERROR_YOUNG = 0.25, 0.75
 """A model that is not exact misses by this share of a signal's own deviation,
 and by that much more until it has seen all seasons."""
 _EXACT = 16.0
 """That allowance is at most this many deviations of the slow residual: none for an exact model."""
 _WANDER = 5.0
-"""Times the usual change of a residual from one period of growth to the next."""
+"""Times the usual change of a residual from one period of growth to the next. It is allowed up
+to half of the model's error, as it may be wear."""
 _FURTHEST = 3.0
 """Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
 _DRIFTING = 25
@@ -78,7 +79,9 @@ def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats
         tolerance = np.maximum(tail, chance) * (1 + young * _FEW_SAMPLES / count)
         # A model misses by up to twice as much for a moment as for long.
         brevity = 2 - len(found) / (MOST_SCALES - 1)
-        tolerance = np.maximum(tolerance, brevity * model_error) + _WANDER * wander
+        tolerance = np.maximum(tolerance, brevity * model_error) + np.minimum(
+            _WANDER * wander, model_error / 2
+        )
         tolerance[LEVEL] = np.minimum(tolerance[LEVEL], furthest)
         tolerance = np.maximum(tolerance, least) + drift
         found.append(np.minimum(tolerance, found[-1]) if found else tolerance)
@@ -103,14 +106,20 @@ def _drift(residuals: Floats, scatter: Floats, independent: Floats, span: float)
 
 
 def _levelled(values: Floats, periods: Counts) -> tuple[Floats, Floats]:
-    """-> the residuals with each period of growth moved to the first one's level, so that wear
-    widens no tolerance; and the usual step (2, q) between two periods, beside any steady creep."""
+    """-> the residuals with each period of growth made level with the first, so that wear
+    widens no tolerance; and the usual step (2, q) between two periods."""
     numbers = np.unique(periods)
     if len(numbers) == 1:
         return values, np.zeros(values.shape[1:])
     levels = np.array([statistics.quantiles(values[periods == n], [0.5])[0] for n in numbers])
     moved = values - (levels - np.nan_to_num(levels[0]))[np.searchsorted(numbers, periods)]
-    if len(numbers) < 4:
+    for number in numbers[1:]:
+        own = moved[periods == number]
+        ramp = np.linspace(-1, 1, len(own))[:, None, None] + 0 * own
+        ramp -= statistics.mean(ramp)
+        slope = statistics.mean(ramp * own) / (statistics.mean(ramp**2) + 1e-12)
+        moved[periods == number] = own - slope * ramp
+    if len(numbers) < 3:
         return moved, np.zeros(values.shape[1:])
-    (step,) = statistics.quantiles(np.abs(np.diff(levels, 2, axis=0)), [0.5])
-    return moved, np.nan_to_num(step) / np.sqrt(3)
+    (step,) = statistics.quantiles(np.abs(np.diff(levels, axis=0)), [0.5])
+    return moved, np.nan_to_num(step)

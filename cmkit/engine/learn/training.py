@@ -28,7 +28,7 @@ LEAST_FRAMES = 16
 """Fewer will do for a waveform's features, since each row sums up many samples."""
 _LEAST_COMPLETE = 256
 """Rows that have all signals, from which a signal that is often missing can be learned."""
-_MOST_IDLE = 10
+_MOST_IDLE = 3
 """Rows count as spread over at most this many times their running time."""
 
 
@@ -90,6 +90,7 @@ def train(
         limit=1.0,
         columns=roles,
         learned_rows=parent.about.learned_rows if parent else rows,
+        grown_rows=rows - parent.about.learned_rows if parent else 0,
         traits=traits,
         span=float(np.clip(np.ptp(times) / SECOND, running, _MOST_IDLE * running)),
         left_out=parent.about.left_out if parent else (),

@@ -57,7 +57,8 @@ class InnovationDetector(Detector):
             "coupling": np.zeros(width),
             "tolerance": np.full((2, 3, width), np.inf),
         }
-        if not runs:
+        # A few long runs among many short ones do not show what is normal.
+        if not runs or (not is_waveform and sum(map(len, runs)) < healthy.rows / 2):
             return
         hop = max(1, window // PARTS, sum(map(len, runs)) // _MOST_WINDOWS)
         spreads = np.concatenate([self._spreads(Windows(run, window, hop)) for run in runs])
