@@ -85,8 +85,14 @@ class Scale(Checkpointable):
 
     checkpointed = ("recent", "pending", "held", "memory", "result")
 
-    def __init__(self, tolerances: Floats, precision: Floats, block_rows: int = 1) -> None:
-        """tolerances (scales, 2, q); precision (q, q), as in `Expectation`."""
+    def __init__(
+        self, tolerances: Floats, precision: Floats, least: Floats, block_rows: int = 1
+    ) -> None:
+        """tolerances (scales, 2, q); precision (q, q), as in `Expectation`.
+
+        A deviation under `least` (q,) is not reported, but it still explains those of others.
+        """
+        self._least = least if least.any() else None
         self._tolerance, self._precision = tolerances[0], precision
         # What exceeds the tolerance counts by the slowest scale's, so a fault has one size at all.
         finite = np.minimum(tolerances, 1e300)
@@ -94,7 +100,7 @@ class Scale(Checkpointable):
         self._forgets_in = (max(1.0, _MEMORY_ROWS / block_rows),)
         self.slower: Scale | None = None
         if len(tolerances) > 1:
-            self.slower = Scale(tolerances[1:], precision, block_rows * BLOCK_OF)
+            self.slower = Scale(tolerances[1:], precision, least, block_rows * BLOCK_OF)
         self.recent = np.full((MEDIAN_OF - 1, *self._tolerance.shape), np.nan)
         self.pending = self.recent[:0]
         self.held = np.zeros((2, *self._tolerance.shape))
@@ -117,6 +123,10 @@ class Scale(Checkpointable):
             ratio[:, RELATION] = self._blame(median[:, RELATION], memory)
             blocks = self._without_abnormal(blocks, np.fmax(ratio[:, RELATION], ratio[:, LEVEL]))
             ratio += np.maximum(ratio - 1, 0) * self._steeper
+        if self._least is not None:
+            ratio = np.minimum(
+                ratio, np.where(self._least, np.abs(median) / self._least.clip(1e-100), np.inf)
+            )
         both = np.concatenate([ratio[:, None], median[:, None]], axis=1)
         if known is not None and not known.all():
             both = fill_forward(both, known[:, None], self.held)

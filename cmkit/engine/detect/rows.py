@@ -62,9 +62,11 @@ class RowScorer(Checkpointable):
         self.recovery, self._fitted = Recovery(), model.fitted
         if model.expectation and model.tolerances:
             levels = np.minimum(model.tolerances.levels, bounds.most if bounds else np.inf)
-            levels = np.maximum(levels * model.limit, self._least)
-            self.scale = Scale(levels, model.expectation.precision)
-            drift = levels[0, RELATION] / model.tolerances.scatter
+            levels = np.maximum(
+                levels * model.limit, self._least * bounds.is_feature if bounds else 0
+            )
+            self.scale = Scale(levels, model.expectation.precision, self._least)
+            drift = np.maximum(levels[0, RELATION], self._least) / model.tolerances.scatter
             self._fitted = model.fitted and model.fitted.allowing(drift)
         self.inputs, self.expected = np.empty((2, 0, width))
         """The latest rows of the run: as the detector takes them, and as they were expected."""

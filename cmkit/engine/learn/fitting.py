@@ -21,7 +21,7 @@ from cmkit.engine.learn.roles import complete_runs
 from cmkit.engine.learn.tolerances import tolerances, youth
 from cmkit.engine.modes.library import ModeLibrary
 from cmkit.settings.asset import Learning
-from cmkit.times import to_datetime
+from cmkit.times import is_undated, to_datetime
 
 _EXTREME = 0.03
 _MOST_NOTES = 5
@@ -144,16 +144,19 @@ def _fit_without_faults(
     residuals = held_out.unexcused
     if about.parent:  # its rows were judged healthy
         return sample, fit.whole(), held_out, []
-    # At an extreme of its context a machine may well behave as it does nowhere else.
-    context = fit.values[:, fit.context]
-    low, high = statistics.quantiles(context, [_EXTREME, 1 - _EXTREME])
-    residuals[((context < low) | (context > high)).any(axis=1)] = np.nan
+    # At an extreme of its conditions a machine may well behave as it does nowhere else.
+    low, high = statistics.quantiles(fit.values, [_EXTREME, 1 - _EXTREME])
+    extreme = (fit.values < low) | (fit.values > high)
+    residuals[
+        extreme[:, fit.context].any(axis=1) | (extreme.sum(axis=1) > max(1, len(low) / 3))
+    ] = np.nan
     residuals[..., fit.context] = residuals[sample.accepted] = np.nan
     faults = outliers.excursions(residuals, statistics.resolution(fit.values) + _LEAST_EXCURSION)
     times, covered, notes = sample.times(about.period), np.zeros(len(residuals), np.bool_), []
     for rows, column, _ in faults:
         if not covered[rows].any():
-            since = f" from {to_datetime(times[rows][0]):%Y-%m-%d %H:%M} UTC" * bool(times[0])
+            start = to_datetime(times[rows][0])
+            since = "" if is_undated(start) else f" from {start:%Y-%m-%d %H:%M} UTC"
             name = about.columns.modelled[column]
             notes.append(f"{name} was abnormal for {len(times[rows])} rows{since}; not learned")
         covered[rows] = True
