@@ -33,6 +33,7 @@ _EXACT = 16.0
 _WANDER = 5.0
 """Times the usual change of a residual from one period of growth to the next. It is allowed up
 to half of the model's error, as it may be wear."""
+_MOST_WIDENING = 1.5
 _FURTHEST = 3.0
 """Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
 _DRIFTING = 25
@@ -44,6 +45,24 @@ _DRIFT_HORIZON = 30 * 86400.0
 def youth(span: float) -> float:
     """From 1 for a sample that spans no time to 0 for one that spans all seasons."""
     return max(0.0, 1 - span / YEAR)
+
+
+def grown_tolerances(
+    sample: Sample, held_out: Residuals, span: float, first_span: float, has_context: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Like `tolerances`. What stayed just within them must not widen them period by period, so
+    they are bounded by those of the first baseline's rows."""
+    centre, scatter, found = tolerances(sample, held_out, span)
+    if (first := sample.periods == 0).all():
+        return centre, scatter, found
+    own = Residuals(held_out.values[first], held_out.slack[first])
+    *_, bounds = tolerances(Sample.of([sample.rows[first]]), own, first_span)
+    bounds = bounds[np.minimum(np.arange(len(found)), len(bounds) - 1)]
+    bounds[..., np.isnan(sample.rows[first]).all(axis=0)] = np.inf
+    found[-1] = np.minimum(found[-1], _MOST_WIDENING * bounds[-1])
+    if not has_context:  # nothing then tells a new condition from a fault
+        found[:, LEVEL] = np.minimum(found[:, LEVEL], bounds[:, LEVEL])
+    return centre, scatter, found
 
 
 def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats, Floats, Floats]:
