@@ -122,6 +122,10 @@ class RowScorer(Checkpointable):
         levels = self.recovery.step(deviations[:, RATIO])
         # An abnormal signal tells nothing of what the others should be.
         abnormal = levels > 1
+        if abnormal.any():
+            worst = levels == levels.max(axis=1, keepdims=True)
+            reach = expected.expectation.through_drivers(abnormal & worst)
+            levels = np.where(~worst & (np.abs(deviations[:, SHIFT]) < reach), 0, levels)
         if self._fitted and self._fitted.drift is not None:
             abnormal |= glitches(expected.relation / model.tolerances.scatter, self._fitted.drift)
         healthy, residual = expected.values(missing | abnormal)

@@ -41,11 +41,12 @@ def choose(design: Floats, candidates: Counts, noise: Floats, lags: int) -> list
         rest = np.setdiff1d(np.arange(width), candidates[[*chosen, place]])
         used = np.concatenate([rest, blocks[place]])
         own, block = covariance[np.ix_(used, used)], np.arange(len(rest), len(used))
+        # By what each leaves against all the others: a noisy signal's lags only tell its own level.
         straight, curved = (
-            np.linalg.slogdet(left[: len(rest), : len(rest)] + np.diag(noise[rest]))[1]
+            np.log(np.linalg.inv(left[: len(rest), : len(rest)] + np.diag(noise[rest])).diagonal())
             for left in (_given(own, block[:1], _RIDGE / 10), _given(own, block, _RIDGE))
         )
-        return float(straight - curved)
+        return float((curved - straight).sum())
 
     for _ in range(min(_CHOSEN, width - 1)):
         gains = {place: gain(place) for place in range(len(candidates)) if place not in chosen}

@@ -80,6 +80,11 @@ class Expectation(NamedTuple):
         slack = np.sqrt(doubt**2 @ self.sensitivity)
         return Residuals(both.reshape(-1, 2, width), slack.reshape(-1, 2, width))
 
+    def through_drivers(self, wrong: Flags) -> Floats:
+        """wrong (n, q) -> (n, q): how far those signals' curves can move each RELATION residual."""
+        curves = self.sensitivity[len(self.sensitivity) - len(self.drivers) :, : wrong.shape[1]]
+        return np.sqrt(wrong[:, self.drivers] @ curves)
+
     def without(self, relation: Floats, ignored: Flags) -> tuple[Floats, Floats]:
         """relation, ignored (n, q) -> each residual against the signals that are not ignored, and
         the factor that brings it back to its usual scatter. Both are (n, q)."""

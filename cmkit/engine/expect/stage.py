@@ -10,9 +10,6 @@ from cmkit.engine.expect.expectation import LEVEL, RELATION, Expectation, Residu
 from cmkit.engine.expect.lags import Lags
 from cmkit.engine.streaks import Flags
 
-_WILD = 3.0
-"""Deviations beyond its learned range at which a driver is cut off, so that its lags recover."""
-
 
 class Expected(NamedTuple):
     """For n standardised rows of q signals."""
@@ -51,13 +48,14 @@ class ExpectStage(Checkpointable):
     def __init__(self, expectation: Expectation) -> None:
         self.expectation = expectation
         self.lags = Lags(tuple(expectation.time_constants.tolist()), len(expectation.drivers))
-        self._least, self._most = expectation.knots[:, 0] - _WILD, expectation.knots[:, -1] + _WILD
+        self._least, self._most = expectation.knots[:, 0], expectation.knots[:, -1]
 
     def step(self, values: Floats, idle: float) -> Expected:
         """values (n, q): standardised running rows, after a stop of `idle` rows."""
         expectation, lags, age = self.expectation, self.lags, self.lags.age
         if idle:
             lags.rest(idle)
+        # Cut off at the learned range, so that the lags soon recover from a wild value.
         drivers = np.minimum(np.maximum(values[:, expectation.drivers], self._least), self._most)
         residuals = expectation.residuals(values, lags.step(drivers), age)
         relation, missing = residuals.values[:, RELATION], np.isnan(values)

@@ -154,7 +154,9 @@ def _fit_without_faults(
         extreme[:, fit.context].any(axis=1) | (extreme.sum(axis=1) > max(1, len(low) / 3))
     ] = np.nan
     residuals[..., fit.context] = residuals[sample.accepted] = np.nan
-    faults = outliers.excursions(residuals, statistics.resolution(fit.values) + _LEAST_EXCURSION)
+    step = statistics.resolution(fit.values)
+    # A switch may rightly be on only now and then.
+    faults = outliers.excursions(residuals, np.where(step, step + _LEAST_EXCURSION, np.inf))
     times, covered, notes = sample.times(about.period), np.zeros(len(residuals), np.bool_), []
     for rows, column, _ in faults:
         if not covered[rows].any():

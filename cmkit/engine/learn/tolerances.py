@@ -20,7 +20,7 @@ _TAIL_STARTS, _TAIL_GROWS = 1.5, 2.5
 as far again."""
 _LEAST_SCATTER = 0.03
 """Of a signal's deviation. A closer relation breaks on a mere change of rounding."""
-_FEW_SAMPLES = 4.0
+_FEW_SAMPLES = 5.0
 """With only this many independent samples, a tolerance is doubled."""
 _LEAST_NOISE = (0.25, 2.0)
 """Deviations of a single row's residual that are always allowed. The more is for a sample of up to
@@ -36,7 +36,7 @@ to half of the model's error, as it may be wear."""
 _MOST_WIDENING = 1.5
 _FURTHEST = 3.0
 """Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
-_DRIFTING = 25
+_DRIFTING = 50
 """With fewer independent samples, a signal may be drifting."""
 _DRIFT_HORIZON = 30 * 86400.0
 """Seconds for which it is then allowed to go on like a random walk."""

@@ -11,15 +11,15 @@ from cmkit import Detector, Floats, Healthy, Scores, Shape, State, Windows
 
 WAVEFORM_PERIOD = 1e-3
 WAVEFORM_WINDOW = 2048
-PARTS, PART_ROWS, DEPTH = 5, 8, 4
+PARTS, PART_ROWS, DEPTH = 5, 12, 4
 _MOST_WINDOWS = 4096
 
 _LEAST_CHANGE = np.log([1.5, 1.5, 1.2])[:, None]
 """By channel: however steady a spread was, it may change by this factor."""
-_MARGIN, _CHANCE = 1.5, np.array([5.0, 7.5])[:, None, None]
+_MARGIN, _CHANCE = 1.5, np.array([6.0, 6.5])[:, None, None]
 """A tolerance is at least this many times what learning showed, and this many deviations up and
 down. By chance, a log spread falls further than it rises."""
-_FEW_WINDOWS = 4.0
+_FEW_WINDOWS = 6.0
 """With only this many independent windows, a tolerance is doubled."""
 _STEADY = 0.4
 """How much a short part's log spread varies by chance. More means that it follows the load."""
@@ -57,8 +57,10 @@ class InnovationDetector(Detector):
             "coupling": np.zeros(width),
             "tolerance": np.full((2, 3, width), np.inf),
         }
-        # A few long runs among many short ones do not show what is normal.
-        if not runs or (not is_waveform and sum(map(len, runs)) < healthy.rows / 2):
+        # A few windows, or a few long runs among many short ones, do not show what is normal.
+        if not runs or (
+            not is_waveform and sum(map(len, runs)) < max(healthy.rows / 2, 3 * window)
+        ):
             return
         hop = max(1, window // PARTS, sum(map(len, runs)) // _MOST_WINDOWS)
         spreads = np.concatenate([self._spreads(Windows(run, window, hop)) for run in runs])
