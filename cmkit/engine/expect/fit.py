@@ -132,17 +132,21 @@ class Fit:
         products = np.array([_products(part) for part in np.array_split(rows, FOLDS)])
         folds = [(Moments.of(products.sum(axis=0) - own), Moments.of(own)) for own in products]
 
+        # Curves must not cost a watched driver more than they gain the rest. A switch is a cause.
+        switches = np.flatnonzero(statistics.resolution(statistics.thinned(self.values)) == 0)
+        followers = np.setdiff1d(np.arange(self.width), [*self.context, *switches])
+
         def error(ridge: float) -> float:
             total = 0.0
             for fitted, held_out in folds:
                 weights, _ = self._relation(fitted.covariance, min(ridge, 1e6))
                 squares = (weights * (held_out.covariance @ weights)).sum(axis=0)
                 squares += ((held_out.mean - fitted.mean) @ weights) ** 2
-                total += np.delete(np.log(squares + self.noise), self.context).sum()
+                total += np.log(squares + self.noise)[followers].sum()
             return total
 
         errors = {ridge: error(ridge) / FOLDS for ridge in _RIDGES}
-        enough = min(errors.values()) + _WORTHWHILE * (self.width - len(self.context))
+        enough = min(errors.values()) + _WORTHWHILE * len(followers)
         return max(ridge for ridge in _RIDGES if errors[ridge] <= enough)
 
     def _regression(

@@ -84,7 +84,7 @@ class Growth(Checkpointable):
             values = np.where(self.spec.excluded(segment.rows.times)[:, None], np.nan, values)
         if not segment.run_rows:
             self.reservoir.end_run()
-        usable = ~np.isnan(values).all(axis=1)
+        usable = np.isfinite(values).sum(axis=1) > 0
         for start, stop in stretches(usable):
             if usable[start]:
                 times = segment.rows.times[start:stop]
