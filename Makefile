@@ -8,8 +8,11 @@ demo: .venv/.core
 
 install: .venv/.dev
 
+# Tests start many processes, which must not each compile cmkit. Many wait for a server,
+# so it takes three workers to keep two cores busy.
 test: .venv/.dev tests/node/node_modules
-	.venv/bin/pytest --numprocesses 2 --dist worksteal
+	.venv/bin/python -m compileall -q cmkit plugins
+	.venv/bin/pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/.dev
 	.venv/bin/ruff check

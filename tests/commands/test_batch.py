@@ -5,8 +5,10 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
 import cmkit as api
+from cmkit.cli import cli
 from support.common import cmkit
 from support.pipeline import clock, frame, plant
 
@@ -114,8 +116,10 @@ def test_higher_sensitivity_lowers_the_limit_of_a_stored_model(folder):
         ("score pump.cmk faulty.csv --ignore flow", "the signal 'flow' is missing"),
     ],
 )
-def test_bad_input_gets_its_cause(folder, arguments, message):
-    assert message in cmkit(*arguments.split(), cwd=folder, code=1).stderr
+def test_bad_input_gets_its_cause(folder, monkeypatch, arguments, message):
+    monkeypatch.chdir(folder)
+    done = CliRunner().invoke(cli, arguments, catch_exceptions=False)
+    assert done.exit_code == 1 and message in done.stderr
 
 
 def test_a_file_at_another_rate_is_not_scored(folder):
