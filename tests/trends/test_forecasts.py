@@ -60,7 +60,9 @@ def test_a_trend_comes_before_the_alarm_and_is_none_itself():
 
 
 def test_refits_of_a_growing_baseline_neither_end_a_trend_nor_make_one():
-    result = cmkit.scan(clogging(), "14d", context=["speed"], signals=LIMIT)
+    # A baseline grows only while no alarm stands, so the first months of wear are tolerated.
+    signals = {"filter_dp": LIMIT["filter_dp"] | {"least_change": 1}}
+    result = cmkit.scan(clogging(), "14d", context=["speed"], signals=signals)
     assert result.model.about.growths > 3
     [episode] = trend_episodes(result)
     assert abs(episode.forecasts[0].reaches_limit_at - DUE) < pd.Timedelta("14D")
