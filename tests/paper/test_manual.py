@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from support.common import cmkit
+from support.pump import run
 
 PAGE = (Path(__file__).parents[2] / "docs/paper.md").read_text(encoding="utf-8")
 
@@ -16,12 +16,13 @@ def test_the_python_example_runs():
     exec(example)
 
 
-def test_the_commands_run_and_name_the_fault(tmp_path):
+def test_the_commands_run_and_name_the_fault(tmp_path, monkeypatch):
     pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
     times = pd.date_range("2024-01-01", periods=400, freq="s", name="time")
     for seed, (name, shift) in enumerate({"healthy": 0, "fault": 9, "today": 9}.items()):
         rows = np.random.default_rng(seed).normal([shift, 0], size=(400, 2))
         pd.DataFrame(rows, times, ["vibration", "flow"]).to_csv(tmp_path / f"{name}.csv")
     for command in re.findall(r"^cmkit (.*)", PAGE.split("```")[1], re.MULTILINE):
-        done = cmkit(*shlex.split(command), cwd=tmp_path)
-    assert done.stdout.splitlines()[-1].endswith("1,cavitation,vibration")
+        printed = run(*shlex.split(command))
+    assert printed.splitlines()[-1].endswith("1,cavitation,vibration")
