@@ -281,7 +281,8 @@ def test_after_an_overhaul_a_candidate_is_compared_promoted_and_keeps_the_modes(
     assert compared.count("in alarm, as cavitation") == 2
     span, _, rest = compared.partition("\n")
     assert f"samples from {since:%Y-%m-%d %H:%M} to " in span
-    assert plant.do("baseline compare", "p1") == rest
+    comparison, _ = rest.split("\nWhat ")  # it can see
+    assert plant.do("baseline compare", "p1") == comparison
     assert plant.active == first
 
     plant.do("baseline promote", "p1")
