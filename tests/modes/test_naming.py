@@ -44,6 +44,11 @@ def test_reading_low_is_not_reading_high(model):
     assert named(model, faulty([Fault(sensor="pressure", bias=-0.4)])) == "unknown"
 
 
+@pytest.mark.parametrize("seed", [2, 4, 20])
+def test_a_noisy_fault_with_faint_side_effects_is_one_episode(blank, seed):
+    assert len(cmkit.score(blank, faulty("cavitation", seed)).episodes) == 1
+
+
 def test_an_episode_keeps_the_runner_up_and_the_angles_and_says_when(model):
     (episode,) = cmkit.score(model, faulty("cavitation", 20)).episodes
     best, runner_up, _ = episode.candidates

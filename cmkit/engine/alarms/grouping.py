@@ -94,6 +94,9 @@ class Group:
         as_high = sum(height >= rise.height for height in others)
         if rise.height < FAINT and as_high and len(others) >= 2 * WIDESPREAD:
             return True
+        # A slow scale's score moves in steps, so a faint side effect can seem sudden.
+        if rise.height < FAINT and sum(height >= GROSS for height in others) > 1:
+            return True
         if rise.sudden:
             far_higher = sum(height >= 2 * rise.height for height in others)
             widespread = as_high >= WIDESPREAD or (far_higher > 1 and len(others) >= WIDESPREAD)
@@ -138,7 +141,8 @@ def breaks_away(rise: Rise, group: Group, size: float, onset: int) -> bool:
     return (
         rise.sudden
         and earlier < max(GROSS, peak / GROSS)
-        and rise.height >= 2 * earlier
+        # Heights are rounded down to steps. A gross member's own swings can pass two of them.
+        and rise.height >= (2 if earlier < GROSS else 2.5) * earlier
         and not group.overshadows(rise, 0.0)
         and not group.moved_with(rise, onset)
     )
