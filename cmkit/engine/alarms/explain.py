@@ -21,10 +21,11 @@ def is_noisy(miss: Floats, usual_spread: float) -> bool:
 def compare_levels(actual: Floats, expected: Floats, shift: float) -> tuple[float, float]:
     """One signal's latest rows (T,), whose level was found to be `shift` off -> its actual and its
     expected level. They are of the last five rows, unless the shift shows only over longer."""
-    level, miss = float(np.median(expected[-5:])), float(np.median((actual - expected)[-5:]))
-    if miss / shift < 1:
-        level, miss = float(np.median(expected)), shift
-    return level + miss, level
+    for rows in (slice(-5, None), slice(None)):
+        level, miss = float(np.median(actual[rows])), float(np.median((actual - expected)[rows]))
+        if miss / shift >= 0.5:
+            return level, level - miss
+    return level, level - shift
 
 
 def compare(actual: Floats, expected: Floats, usual_spread: float) -> tuple[Aspect, float, float]:

@@ -33,6 +33,9 @@ _EXACT = 16.0
 _WANDER = 5.0
 """Times the usual change of a residual from one period of growth to the next. It is allowed up
 to half of the model's error, as it may be wear."""
+_WEATHER, _WEATHER_SPAN = 1.25, 14 * 86400.0
+"""A machine that is watched for weeks meets weather that it was not learned in. Until it has seen
+all seasons, a residual may then shift by this many deviations, however white it was."""
 _MOST_WIDENING = 1.5
 _FURTHEST = 3.0
 """Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
@@ -78,6 +81,8 @@ def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats
     model_error = statistics.deviation(sample.rows) * (_MODEL_ERROR + _MODEL_ERROR_YOUNG * young)
     model_error = np.minimum(model_error, _EXACT * _slow_deviation(usual, scatter))
     noise = np.clip(_LEAST_NOISE[1] * np.sqrt(3600 / span), *_LEAST_NOISE) * scatter
+    weather = _WEATHER * young * min(1.0, span / _WEATHER_SPAN) ** 1.5
+    noise = np.maximum(noise, weather * scatter)
     # Noise that spans a coarse sensor's step shows changes smaller than the step.
     least = np.maximum(noise, 1.2 * statistics.resolution(sample.rows) - scatter[LEVEL])
     furthest = _FURTHEST * np.fmax.reduce(np.abs(sample.rows - statistics.mean(sample.rows)))
