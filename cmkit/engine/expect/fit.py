@@ -28,6 +28,8 @@ _NOISE = 1e-3
 """A variance added to every signal, so that no relation is taken as exact."""
 _UNFAMILIAR = 0.002
 """The share at each end of a signal's range in which a fit rests on too few rows."""
+_THIN = 0.01
+"""The same for context, on which every curve rests."""
 _GAPS = 3
 _SELDOM = 0.8
 """A signal with values in less than this share of the rows may have missed some conditions."""
@@ -204,6 +206,7 @@ class Fit:
         )
         ordered = _ordered(np.delete(self.filled, unseen, 0))
         familiar, present = [ordered[[0, -1]]], ~np.isnan(self.values)
+        familiar[0][:, context] = statistics.quantiles(ordered[:, context], [_THIN, 1 - _THIN])
         if (seldom := present.mean(axis=0) < _SELDOM).any():
             familiar.append(_ordered(self.values[present.all(axis=1)])[[0, -1]])
             through = np.abs(slopes + np.eye(width, 2 * width))[seldom]
