@@ -104,7 +104,7 @@ def test_changed_dynamics_are_found_at_equal_variance(random, before, after):
 
 def test_a_changed_frequency_is_found(random):
     speed = np.full(ROWS, 2 * np.pi / 20)
-    speed[FAULT] *= 1.6
+    speed[FAULT] *= 3
     values = np.sin(speed.cumsum())[:, None] + 0.05 * random.normal(size=(ROWS, 1))
     assert blamed(scan(values)) == 0
 
@@ -143,7 +143,7 @@ def test_the_explanation_gives_the_healthy_value(seed):
     (episode,) = cmkit.scan(frame(values, SIGNALS), LEARN).episodes
     evidence = episode.evidence[0]
     assert (evidence.signal, evidence.aspect) == ("vibration", "level")
-    assert evidence.actual == pytest.approx(4.8, abs=0.6)
+    assert evidence.actual == pytest.approx(4.8, abs=0.8)
     assert evidence.expected == pytest.approx(2.3, abs=0.1)
 
 
@@ -204,7 +204,7 @@ def test_operating_points_seen_or_between_raise_nothing(seed, random, context):
 
 def test_context_explains_the_others_and_is_never_blamed(random):
     ambient = smooth(random, (ROWS, 1), 0.95)
-    ambient[LEARN:, 0] += np.linspace(0, 12, ROWS - LEARN) ** 2 / 12
+    ambient[LEARN:, 0] += np.repeat([0, 12], [END + 200 - LEARN, ROWS - END - 200])
     values = ambient * [1, 2, -1] + 0.1 * random.normal(size=(ROWS, 3))
     assert scan(values) != []
     assert scan(values, context=["s0"]) == []

@@ -10,7 +10,7 @@ from cmkit.engine.checkpoint import Checkpointable
 from cmkit.engine.detect.bounds import Bounds, FeatureRules
 from cmkit.engine.detect.levelling import glitches
 from cmkit.engine.detect.levels import RATIO, SHIFT, Recovery, Scale
-from cmkit.engine.expect.expectation import RELATION
+from cmkit.engine.expect.expectation import LEVEL, RELATION
 from cmkit.engine.expect.stage import Expected, ExpectStage
 from cmkit.engine.learn.calibration import parts
 from cmkit.engine.learn.model import Model
@@ -122,16 +122,19 @@ class RowScorer(Checkpointable):
         levels = self.recovery.step(deviations[:, RATIO])
         # An abnormal signal tells nothing of what the others should be.
         abnormal = levels > 1
-        if abnormal.any():
+        # In unfamiliar context the model's own error would pass for a changed pattern.
+        unknown = missing | (expected.residuals.slack[:, LEVEL] > model.tolerances.scatter)
+        if abnormal.any():  # so would the error that a faulty driver passes on
             worst = levels == levels.max(axis=1, keepdims=True)
             reach = expected.expectation.through_drivers(abnormal & worst)
             levels = np.where(~worst & (np.abs(deviations[:, SHIFT]) < reach), 0, levels)
+            unknown |= ~worst & (reach > model.tolerances.scatter)
         if self._fitted and self._fitted.drift is not None:
             abnormal |= glitches(expected.relation / model.tolerances.scatter, self._fitted.drift)
         healthy, residual = expected.values(missing | abnormal)
         residual = np.where(abnormal, expected.residuals.values[:, RELATION], residual)
         inputs = np.where(missing, 0.0, residual / model.tolerances.scatter)
-        by_window = self._held_scores(*self._windows(inputs, missing, run_rows), len(inputs))
+        by_window = self._held_scores(*self._windows(inputs, unknown, run_rows), len(inputs))
 
         stride = model.cadence.stride
         ends = np.arange(-(run_rows + 1) % stride, len(inputs), stride)

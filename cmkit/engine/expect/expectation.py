@@ -19,8 +19,10 @@ RELATION, LEVEL = 0, 1
 """The two residuals of a signal: against the context and all other signals, and against the context
 alone. The first is the finer. Only the second shows signals that go wrong together."""
 
-_INTERPOLATION_ERROR = 0.7
+_INTERPOLATION_ERROR = 0.9
 """Of its slope: how far a line may miss between two operating points. It covers a cube law."""
+_EXTRAPOLATION_ERROR = 2.0
+"""The same beyond the learned context, where a cube law grows steeper than it ever was."""
 
 
 class Residuals(NamedTuple):
@@ -70,7 +72,12 @@ class Expectation(NamedTuple):
 
         low, high = self.familiar
         within = np.minimum(values - self.gaps[0, :, None], self.gaps[1, :, None] - values).max(0)
-        beyond = np.maximum(low - values[:, None], values[:, None] - high)
+        # A driver stays unfamiliar for as long as one of its lags is.
+        least, most, own = values.copy(), values.copy(), values[:, self.drivers]
+        least[:, self.drivers] = np.minimum(own, lagged[:, :, 1:].min(axis=1))
+        most[:, self.drivers] = np.maximum(own, lagged[:, :, 1:].max(axis=1))
+        beyond = np.maximum(low - least[:, None], most[:, None] - high)
+        beyond[..., self.context] *= _EXTRAPOLATION_ERROR
         strange = np.maximum(beyond, _INTERPOLATION_ERROR * within[:, None]).reshape(
             len(values), -1
         )
@@ -83,7 +90,7 @@ class Expectation(NamedTuple):
     def through_drivers(self, wrong: Flags) -> Floats:
         """wrong (n, q) -> (n, q): how far those signals' curves can move each RELATION residual."""
         curves = self.sensitivity[len(self.sensitivity) - len(self.drivers) :, : wrong.shape[1]]
-        return np.sqrt(wrong[:, self.drivers] @ curves)
+        return 2 * np.sqrt(wrong[:, self.drivers] @ curves)
 
     def without(self, relation: Floats, ignored: Flags) -> tuple[Floats, Floats]:
         """relation, ignored (n, q) -> each residual against the signals that are not ignored, and

@@ -10,6 +10,9 @@ from cmkit.engine.expect.expectation import LEVEL, RELATION, Expectation, Residu
 from cmkit.engine.expect.lags import Lags
 from cmkit.engine.streaks import Flags
 
+_REMEMBERED = 3.0
+"""Deviations beyond its learned range up to which the lags follow a context signal."""
+
 
 class Expected(NamedTuple):
     """For n standardised rows of q signals."""
@@ -48,7 +51,8 @@ class ExpectStage(Checkpointable):
     def __init__(self, expectation: Expectation) -> None:
         self.expectation = expectation
         self.lags = Lags(tuple(expectation.time_constants.tolist()), len(expectation.drivers))
-        self._least, self._most = expectation.knots[:, 0], expectation.knots[:, -1]
+        reach = _REMEMBERED * np.isin(expectation.drivers, expectation.context)
+        self._least, self._most = expectation.knots[:, 0] - reach, expectation.knots[:, -1] + reach
 
     def step(self, values: Floats, idle: float) -> Expected:
         """values (n, q): standardised running rows, after a stop of `idle` rows."""

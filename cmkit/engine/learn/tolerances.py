@@ -13,8 +13,9 @@ YEAR = 365 * 86400.0
 MOST_SCALES = 4
 _WINDOWS_SEEN = 4
 """A time scale is judged only if the sample holds its window this many times."""
-_CHANCE = (6.0, 6.0, 6.0, 4.0)
-"""Standard deviations that normal noise does not reach. The slowest scale has few tries."""
+_CHANCE, _CHANCE_SLOWEST = 6.0, 4.0
+"""Standard deviations that normal noise does not reach. The slowest scale has few tries, which
+counts only for a white residual, whose deviation there is known."""
 _TAIL_STARTS, _TAIL_GROWS = 1.5, 2.5
 """Real residuals have long tails. What reached beyond this many deviations may go this many times
 as far again."""
@@ -33,10 +34,10 @@ _EXACT = 16.0
 _WANDER = 5.0
 """Times the usual change of a residual from one period of growth to the next. It is allowed up
 to half of the model's error, as it may be wear."""
-_WEATHER, _WEATHER_SPAN = 1.25, 14 * 86400.0
+_WEATHER, _WEATHER_SPAN = 1.25, 7 * 86400.0
 """A machine that is watched for weeks meets weather that it was not learned in. Until it has seen
 all seasons, a residual may then shift by this many deviations, however white it was."""
-_MOST_WIDENING = 1.5
+_MOST_WIDENING = 2.5
 _FURTHEST = 3.0
 """Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
 _DRIFTING = 50
@@ -55,11 +56,12 @@ def grown_tolerances(
 ) -> tuple[Floats, Floats, Floats]:
     """Like `tolerances`. What stayed just within them must not widen them period by period, so
     they are bounded by those of the first baseline's rows."""
-    centre, scatter, found = tolerances(sample, held_out, span)
-    if (first := sample.periods == 0).all():
+    first = sample.periods == 0
+    centre, scatter, found = tolerances(sample, held_out, span, grown=not first.all())
+    if first.all():
         return centre, scatter, found
     own = Residuals(held_out.values[first], held_out.slack[first])
-    *_, bounds = tolerances(Sample.of([sample.rows[first]]), own, first_span)
+    *_, bounds = tolerances(Sample.of([sample.rows[first]]), own, first_span, grown=True)
     bounds = bounds[np.minimum(np.arange(len(found)), len(bounds) - 1)]
     bounds[..., np.isnan(sample.rows[first]).all(axis=0)] = np.inf
     found[-1] = np.minimum(found[-1], _MOST_WIDENING * bounds[-1])
@@ -68,7 +70,9 @@ def grown_tolerances(
     return centre, scatter, found
 
 
-def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats, Floats, Floats]:
+def tolerances(
+    sample: Sample, held_out: Residuals, span: float, grown: bool
+) -> tuple[Floats, Floats, Floats]:
     """-> the residuals' centre (2, q), their scatter (2, q), and the tolerances (scales, 2, q).
 
     `sample` is standardised, and `span` is the seconds from its first row to its last.
@@ -79,9 +83,10 @@ def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats
     independent = statistics.independent_samples(usual)
     young = np.array([youth(span * share) for share in (~np.isnan(sample.rows)).mean(axis=0)])
     model_error = statistics.deviation(sample.rows) * (_MODEL_ERROR + _MODEL_ERROR_YOUNG * young)
-    model_error = np.minimum(model_error, _EXACT * _slow_deviation(usual, scatter))
+    slow = _slow_deviation(usual, scatter)
+    model_error = np.minimum(model_error, _EXACT * slow)
     noise = np.clip(_LEAST_NOISE[1] * np.sqrt(3600 / span), *_LEAST_NOISE) * scatter
-    weather = _WEATHER * young * min(1.0, span / _WEATHER_SPAN) ** 1.5
+    weather = _WEATHER * young * (1.0 if grown else min(1.0, span / _WEATHER_SPAN) ** 2)
     noise = np.maximum(noise, weather * scatter)
     # Noise that spans a coarse sensor's step shows changes smaller than the step.
     least = np.maximum(noise, 1.2 * statistics.resolution(sample.rows) - scatter[LEVEL])
@@ -96,9 +101,10 @@ def tolerances(sample: Sample, held_out: Residuals, span: float) -> tuple[Floats
         seen = np.fmax.reduce(np.abs(medians), initial=0.0)
         deviation = statistics.deviation(statistics.winsorised(medians))
         tail = seen + _TAIL_GROWS * np.maximum(seen - _TAIL_STARTS * deviation, 0)
-        chance = np.minimum(
-            _CHANCE[len(found)] * deviation, _FURTHEST * np.maximum(seen, deviation)
+        deviations = np.where(
+            (slow == 0) & (len(found) == MOST_SCALES - 1), _CHANCE_SLOWEST, _CHANCE
         )
+        chance = np.minimum(deviations * deviation, _FURTHEST * np.maximum(seen, deviation))
         count = np.minimum(independent, np.maximum((~np.isnan(medians)).sum(axis=0) * 0.8, 1))
         tolerance = np.maximum(tail, chance) * (1 + young * _FEW_SAMPLES / count)
         # A model misses by up to twice as much for a moment as for long.

@@ -1,0 +1,152 @@
+"""A baseline learns new conditions, and not wear."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import cmkit
+from cmkit.batch.replay import supply_model
+from cmkit.cli import cli
+from cmkit.engine.checkpoint import pack, unpack
+from cmkit.engine.results import Verdicts
+from cmkit.engine.runner import Runner
+from cmkit.engine.spec import AssetSpec, resolve
+from cmkit.settings.asset import Settings
+from support.daemon import Box
+from support.motor import DAY, faults, motor, raised
+
+CONTEXT = ["load", "ambient"]
+WEEK = 7 * DAY
+
+
+@pytest.fixture(scope="module")
+def data():
+    """The first week has 11 to 19 degrees, and the later ones 19 to 27."""
+    day = np.arange(30 * DAY) / DAY
+    return motor(30, ambient=15 + 4 * np.sin(2 * np.pi * day) + 8 * np.clip(day - 7, 0, 1))
+
+
+@pytest.fixture(scope="module")
+def first(data):
+    return cmkit.train(data[:WEEK], context=CONTEXT)
+
+
+def runner_of(model):
+    return Runner(AssetSpec("m", model.signals, resolve(Settings(), model)), model, grows=True)
+
+
+def push(runner, rows):
+    update = runner.push(rows.index.as_unit("ns").asi8, rows.to_numpy())
+    while runner.wants_model:
+        update.extend(supply_model(runner))
+    return update.parts
+
+
+def cmkit_says(*args, code=0):
+    done = CliRunner().invoke(cli, list(map(str, args)))
+    assert done.exit_code == code, done.output
+    return done.stdout
+
+
+def test_unfamiliar_context_is_told_raises_nothing_and_is_learned(data, first):
+    runner, high = runner_of(first), np.flatnonzero(data.ambient > 26)
+    early, late = high[3] + 1, high[-1] + 1
+    parts = push(runner, data[WEEK:early])
+    assert (
+        runner.unfamiliar.startswith("unfamiliar conditions") and "ambient 26" in runner.unfamiliar
+    )
+    parts += push(runner, data[early:late])
+    assert not runner.unfamiliar and runner.model.about.ranges["ambient"][1] > 26
+    assert not Verdicts.join(parts).alarm.any()
+
+
+def test_a_fault_in_the_new_conditions_is_found_once_they_are_learned(data, first):
+    faulty = raised(data, "winding", 27 * DAY, None, 10)
+    ((signal, row),) = faults(cmkit.score(first, faulty[WEEK:]), faulty)
+    assert signal == "winding" and 27 * DAY <= row < 28 * DAY
+
+
+def test_a_creep_over_180_days_is_not_learned_away():
+    data = motor(200)
+    data["winding"] += 12 * np.clip((np.arange(len(data)) / DAY - 20) / 180, 0, 1)
+    result = cmkit.scan(data, 2 * WEEK, context=CONTEXT)
+    assert result.model.about.growths > 3
+    assert {signal for signal, _ in faults(result, data)} == {"winding"}
+    assert result.scores.alarm[-WEEK:].mean() > 0.9
+
+
+def test_it_grows_alike_for_any_blocks_and_across_a_restart(data, first, tmp_path):
+    whole = runner_of(first)
+    expected = Verdicts.join(push(whole, data[WEEK:]))
+    runner, parts = runner_of(first), []
+    cuts = np.sort(np.random.default_rng(0).choice(np.arange(WEEK + 1, len(data)), 30, False))
+    for count, (start, stop) in enumerate(pairwise([WEEK, *cuts, len(data)])):
+        parts += push(runner, data[start:stop])
+        if count % 8 == 4:
+            saved = pack(runner.snapshot())
+            cmkit.save_model(runner.model, tmp_path / "m.cmk")
+            runner = runner_of(cmkit.load_model(tmp_path / "m.cmk"))
+            runner.restore(unpack(saved))
+    assert runner.model.about.growths == whole.model.about.growths > 1
+    assert Verdicts.join(parts).score == pytest.approx(expected.score, abs=1e-6)
+
+
+def test_a_stream_grows_as_score_does(data, first):
+    stream, blocks = cmkit.Stream(first), (data[s : s + 500] for s in range(WEEK, len(data), 500))
+    streamed = np.concatenate([stream.push(block.index, block).verdicts.score for block in blocks])
+    grown, fixed = (cmkit.score(first, data[WEEK:], grow=grow) for grow in (True, False))
+    assert streamed == pytest.approx(grown.verdicts.score, abs=1e-6)
+    assert streamed != pytest.approx(fixed.verdicts.score, abs=1e-3)
+    assert fixed.model.id == first.id == grown.model.about.root
+
+
+def test_score_leaves_its_model_file_alone(data, first, tmp_path):
+    cmkit.save_model(first, path := tmp_path / "m.cmk")
+    before = path.read_bytes()
+    assert cmkit.score(path, data[WEEK:]).model.about.growths
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_a_tag_that_was_dead_in_learning_is_learned_on_its_return():
+    data = raised(motor(35), "vibration", 33 * DAY, None, 3)
+    data.iloc[: 9 * DAY, data.columns.get_loc("vibration")] = np.nan
+    result = cmkit.scan(data, WEEK, context=CONTEXT)
+    (row,) = (row for signal, row in faults(result, data) if signal == "vibration")
+    assert 33 * DAY <= row < 34 * DAY
+    assert all(episode.ended_at for episode in result.episodes if episode.kind == "sensor")
+
+
+def box_with(folder, data, keys=""):
+    box = Box(
+        folder,
+        'sources.file = { type = "csv", path = "motor.csv" }\n'
+        f'[assets.motor]\nsource = "file"\nlearn = "7d"\ncontext = {CONTEXT}\n{keys}',
+    )
+    data.to_csv(folder / "motor.csv", index_label="time")
+    assert box.start().wait() == 0
+    return box
+
+
+def test_the_daemon_grows_as_scan_does_records_it_and_rolls_back(data, tmp_path):
+    faulty = raised(data, "winding", 27 * DAY, None, 10)
+    box = box_with(tmp_path, faulty)
+    scanned = cmkit.scan(tmp_path / "motor.csv", "7d", context=CONTEXT)
+    (episode,) = (e for e in scanned.episodes if e.kind == "machine")
+    ((peak, model),) = box.sql("SELECT peak_score, model FROM fault_history WHERE kind = 'machine'")
+    assert peak == pytest.approx(episode.peak_score, rel=1e-4)
+
+    history = "SELECT id, role, summary ->> 'origin' FROM model_history ORDER BY created_at"
+    ids, roles, origins = zip(*box.sql(history), strict=True)
+    assert roles == ("retired",) * scanned.model.about.growths + ("active",) and model in ids[1:]
+    assert origins == ("learned", *(f"{parent} and growth" for parent in ids[:-1]))
+
+    assert f"{ids[-2]} is now active" in cmkit_says("baseline", "rollback", box.config, "motor")
+    assert box.sql("SELECT id FROM model_history WHERE role = 'active'") == [(ids[-2],)]
+
+
+def test_without_grow_the_daemon_keeps_its_baseline_and_says_what_is_unfamiliar(data, tmp_path):
+    box = box_with(tmp_path, data[: np.flatnonzero(data.ambient > 26)[-1] + 1], "grow = false")
+    assert box.sql("SELECT role FROM model_history") == [("active",)]
+    assert "unfamiliar conditions" in cmkit_says("status", box.config, code=1)
