@@ -23,6 +23,9 @@ from cmkit.engine.detect.scorer import ScoredWindows, WindowScorer
 from cmkit.engine.spec import AssetSpec
 from cmkit.engine.streaks import Flags
 
+_TIE = 1 - 1e-9
+"""A score that is held for several rows differs by rounding. The first of them is the peak."""
+
 
 class Block(NamedTuple):
     """All that is known of a block of rows in which some alarm is on."""
@@ -114,8 +117,8 @@ class Fault:
         if self.by_model:
             # A larger fault that came later disturbs these signals too, and is not their evidence.
             own *= scores[:, ~members & ~older].max(axis=1, initial=0) <= own
-        if own.max() > self.peak:
-            peak = int(own.argmax())
+        if (least := own.max() * _TIE) > self.peak:
+            peak = int((own >= least).argmax())
             self.peak = float(own[peak])
             among = (scores[peak] <= self.peak) & ~older & ~newer
             self.by_model = block.explain(windows.start + peak, among)
