@@ -26,6 +26,7 @@ _LONGER_EVERY = 4
 MOST_PERIODS = 16
 """The model keeps the rows of this many. Then the oldest goes."""
 _PIECES, _PIECE_ROWS = 16, 128
+_BEFORE_ALARM = 6
 _UNFAMILIAR_SHARE = 0.02
 """Once all seasons were seen, only a period with this many unfamiliar rows is learned."""
 
@@ -90,7 +91,8 @@ class Growth(Checkpointable):
                 times = segment.rows.times[start:stop]
                 self.reservoir.add(times, values[start:stop], segment.idle * (not start))
             else:
-                self.reservoir.end_run()
+                # A fault was there for some rows before its alarm rose.
+                self.reservoir.end_run(less=_BEFORE_ALARM)
         self.unfamiliar += int(self._conditions.unfamiliar(values).any(axis=1).sum())
         if self._unwatched:
             self.unwatched_for += (~np.isnan(values[:, self._unwatched])).sum(axis=0)

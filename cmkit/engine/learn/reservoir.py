@@ -63,7 +63,9 @@ class Reservoir(Checkpointable):
             if len(self.open) >= self.piece_rows:
                 self._close()
 
-    def end_run(self) -> None:
+    def end_run(self, less: int = 0) -> None:
+        """Takes back up to `less` of the latest rows."""
+        self.open = self.open[: max(0, len(self.open) - less)]
         if len(self.open):
             self._close()
         self.next_number += 1

@@ -37,7 +37,9 @@ to half of the model's error, as it may be wear."""
 _WEATHER, _WEATHER_SPAN = 1.25, 7 * 86400.0
 """A machine that is watched for weeks meets weather that it was not learned in. Until it has seen
 all seasons, a residual may then shift by this many deviations, however white it was."""
-_MOST_WIDENING = 2.5
+_GROWN = (0.8, 2.5)
+"""The slowest tolerance of a grown baseline stays within these multiples of the first one's. It
+cannot fall far, since the shifts between periods are left out of what it is measured on."""
 _FURTHEST = 3.0
 """Times the largest distance from its mean: a signal beyond that is abnormal, whatever else."""
 _DRIFTING = 50
@@ -63,8 +65,9 @@ def grown_tolerances(
     own = Residuals(held_out.values[first], held_out.slack[first])
     *_, bounds = tolerances(Sample.of([sample.rows[first]]), own, first_span, grown=True)
     bounds = bounds[np.minimum(np.arange(len(found)), len(bounds) - 1)]
-    bounds[..., np.isnan(sample.rows[first]).all(axis=0)] = np.inf
-    found[-1] = np.minimum(found[-1], _MOST_WIDENING * bounds[-1])
+    new = np.isnan(sample.rows[first]).all(axis=0)
+    bounds[..., new] = found[..., new]
+    found[-1] = found[-1].clip(_GROWN[0] * bounds[-1], _GROWN[1] * bounds[-1])
     if not has_context:  # nothing then tells a new condition from a fault
         found[:, LEVEL] = np.minimum(found[:, LEVEL], bounds[:, LEVEL])
     return centre, scatter, found
