@@ -148,6 +148,8 @@ def test_scan_finds_skabs_closed_valve_and_blames_the_flow(data):
     path = data / "skab/valve1/3.csv"
     labels = pd.read_csv(path, sep=";", parse_dates=["datetime"]).query("anomaly == 1")["datetime"]
     shown = cmkit("scan", path, "--ignore", "anomaly,changepoint").stdout
-    (line,) = (line for line in shown.splitlines() if "machine" in line)
+    # The flow falls in two steps, and is back within its tolerance for some seconds between them.
+    line, *later = (line for line in shown.splitlines() if "machine" in line)
+    assert len(later) <= 1 and all("Volume Flow" in other for other in later)
     assert labels.min() <= pd.Timestamp(line[:19]) <= labels.max()
     assert line.split("  ")[-1].lstrip().startswith("Volume Flow")

@@ -21,6 +21,8 @@ _ABNORMAL = 4.0
 """Times the peak that most parts of the learning time stay under."""
 _GROSS = 4.0
 """Times that again: such faults are left out even if there were several."""
+_TRANSIENT, _FAR = 64, 1.5
+"""Rows, and deviations."""
 _MOST_FAULTS, _MOST_SHARE = 2, 0.3
 
 
@@ -74,6 +76,15 @@ def _rare(residuals: Floats, least: Floats) -> list[Excursion]:
         recurring = events[_MOST_FAULTS].size if len(events) > _MOST_FAULTS else 0.0
         found += [event for event in events[:_MOST_FAULTS] if event.size > 2 * recurring]
     return found
+
+
+def apart_from_load_changes(found: list[Excursion], rows: Floats) -> list[Excursion]:
+    """Drops the moderate ones that begin as most of the standardised signals (n, q) move far."""
+    level = running_median(rows)
+    moved = np.abs(level[_TRANSIENT:] - level[:-_TRANSIENT]) > _FAR
+    changing = moved.sum(axis=1) > max(1, rows.shape[1] / 2)
+    changing = np.pad(changing, (len(rows) - len(changing), 0))
+    return [e for e in found if e.size > _GROSS or not changing[e.rows][:_TRANSIENT].any()]
 
 
 def covered(found: list[Excursion], count: int) -> Flags:

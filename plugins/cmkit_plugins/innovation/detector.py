@@ -14,7 +14,7 @@ WAVEFORM_WINDOW = 2048
 PARTS, PART_ROWS, DEPTH = 5, 12, 4
 _MOST_WINDOWS = 4096
 
-_LEAST_CHANGE = np.log([1.5, 1.5, 1.2])[:, None]
+_LEAST_CHANGE = np.log([1.75, 1.75, 1.2])[:, None]
 """By channel: however steady a spread was, it may change by this factor."""
 _MARGIN, _CHANCE = 1.5, np.array([7.5, 6.5])[:, None, None]
 """A tolerance is at least this many times what learning showed, and this many deviations up and
