@@ -16,7 +16,7 @@ _MOST_WINDOWS = 4096
 
 _LEAST_CHANGE = np.log([1.75, 1.75, 1.2])[:, None]
 """By channel: however steady a spread was, it may change by this factor."""
-_MARGIN, _CHANCE = 1.5, np.array([7.5, 6.5])[:, None, None]
+_MARGIN, _CHANCE = 2.0, np.array([7.5, 6.5])[:, None, None]
 """A tolerance is at least this many times what learning showed, and this many deviations up and
 down. By chance, a log spread falls further than it rises."""
 _FEW_WINDOWS = 6.0
