@@ -35,8 +35,8 @@ _WANDER = 5.0
 """Times the usual change of a residual from one period of growth to the next. It is allowed up
 to half of the model's error, as it may be wear."""
 _WEATHER, _WEATHER_SPAN = 1.25, 7 * 86400.0
-"""A machine that is watched for weeks meets weather that it was not learned in. Until it has seen
-all seasons, a residual may then shift by this many deviations, however white it was."""
+"""A machine that is watched for weeks meets weather that it was not learned in. A residual may
+then shift by this many deviations, however white it was."""
 _GROWN = (0.8, 2.5)
 """The slowest tolerance of a grown baseline stays within these multiples of the first one's. It
 cannot fall far, since the shifts between periods are left out of what it is measured on."""
@@ -89,7 +89,7 @@ def tolerances(
     slow = _slow_deviation(usual, scatter)
     model_error = np.minimum(model_error, _EXACT * slow)
     noise = np.clip(_LEAST_NOISE[1] * np.sqrt(3600 / span), *_LEAST_NOISE) * scatter
-    weather = _WEATHER * young * (1.0 if grown else min(1.0, span / _WEATHER_SPAN) ** 2)
+    weather = _WEATHER * (1.0 if grown else min(1.0, span / _WEATHER_SPAN) ** 2)
     noise = np.maximum(noise, weather * scatter)
     # Noise that spans a coarse sensor's step shows changes smaller than the step.
     least = np.maximum(noise, 1.2 * statistics.resolution(sample.rows) - scatter[LEVEL])
