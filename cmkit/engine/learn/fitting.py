@@ -157,7 +157,8 @@ def _fit_without_faults(
     step = statistics.resolution(fit.values)
     # A switch may rightly be on only now and then.
     faults = outliers.excursions(residuals, np.where(step, step + _LEAST_EXCURSION, np.inf))
-    faults = outliers.apart_from_load_changes(faults, fit.values)
+    if not len(fit.context):
+        faults = outliers.apart_from_load_changes(faults, fit.values)
     times, covered, notes = sample.times(about.period), np.zeros(len(residuals), np.bool_), []
     for rows, column, _ in faults:
         if not covered[rows].any():

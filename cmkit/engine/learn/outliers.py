@@ -79,12 +79,17 @@ def _rare(residuals: Floats, least: Floats) -> list[Excursion]:
 
 
 def apart_from_load_changes(found: list[Excursion], rows: Floats) -> list[Excursion]:
-    """Drops the moderate ones that begin as most of the standardised signals (n, q) move far."""
+    """Drops the moderate ones that leave most of the standardised signals (n, q) at a new level."""
     level = running_median(rows)
-    moved = np.abs(level[_TRANSIENT:] - level[:-_TRANSIENT]) > _FAR
-    changing = moved.sum(axis=1) > max(1, rows.shape[1] / 2)
-    changing = np.pad(changing, (len(rows) - len(changing), 0))
-    return [e for e in found if e.size > _GROSS or not changing[e.rows][:_TRANSIENT].any()]
+
+    def changed_load(event: Excursion) -> bool:
+        before, after = max(0, event.rows.start - _TRANSIENT), event.rows.stop
+        if after >= len(level):
+            return False
+        moved = np.abs(level[after] - level[before]) > _FAR
+        return bool(moved.sum() > max(1, len(moved) / 2))
+
+    return [event for event in found if event.size > _GROSS or not changed_load(event)]
 
 
 def covered(found: list[Excursion], count: int) -> Flags:
