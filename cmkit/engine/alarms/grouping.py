@@ -95,7 +95,7 @@ class Group:
         if rise.height < FAINT and as_high and len(others) >= 2 * WIDESPREAD:
             return True
         # A slow scale's score moves in steps, so a faint side effect can seem sudden.
-        if rise.height < FAINT and sum(height >= GROSS for height in others) > 1:
+        if rise.height <= FAINT and sum(height > FAINT for height in others) > 1:
             return True
         if rise.sudden:
             far_higher = sum(height >= 2 * rise.height for height in others)
@@ -134,6 +134,10 @@ def place(rise: Rise, groups: Sequence[Group], sizes: Sequence[float], onset: in
 def breaks_away(rise: Rise, group: Group, size: float, onset: int) -> bool:
     """Whether a minor member has jumped by itself, in a fault that is not widespread."""
     if sum(height >= GROSS for height in group.members.values()) >= WIDESPREAD:
+        return False
+    # The slower scales see the fault's own onset late, and then make its members' scores jump.
+    came_with_it = group.height_at(rise.column, group.began + onset) > 0
+    if came_with_it and rise.row <= group.began + LAG * onset:
         return False
     earlier, peak = group.height_before(rise), max(group.members.values())
     if size * ESCALATING_GROWTH < peak and rise.height < peak:  # the fault itself swings as widely
