@@ -6,7 +6,7 @@ import numpy as np
 
 from cmkit.contracts.source import Floats
 
-_NEAR_TIE = 0.6
+_NEAR_TIE = 0.5
 _LEAST_LEFT = 0.5
 """Of a signal's slope: what must be left of it once the effects of likelier causes are out."""
 
