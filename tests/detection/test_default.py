@@ -145,6 +145,14 @@ def test_pump_faults_are_found_and_blamed(seed, preset, culprits, load, within):
     assert episode.top_signal in culprits
 
 
+def test_a_gross_fault_of_many_signals_at_the_end_of_learning_is_left_out(seed):
+    pump = Pump(seed)
+    values = np.vstack([pump.run(1765), pump.run(75, faults=PRESETS["cavitation"])])
+    result = cmkit.scan(frame(values, SIGNALS)[["flow", "suction", "current", "vibration"]], 1800)
+    assert any("vibration was abnormal" in note for note in result.notes)
+    assert [episode.top_signal for episode in result.episodes] == ["vibration"]
+
+
 def test_the_explanation_gives_the_healthy_value(seed):
     pump = Pump(seed)
     values = np.vstack([pump.run(ONSET), pump.run(300, faults=PRESETS["cavitation"])])

@@ -150,13 +150,15 @@ def _fit_without_faults(
     # At an extreme of its conditions a machine may well behave as it does nowhere else.
     low, high = statistics.quantiles(fit.values, [_EXTREME, 1 - _EXTREME])
     extreme = (fit.values < low) | (fit.values > high)
-    residuals[
-        extreme[:, fit.context].any(axis=1) | (extreme.sum(axis=1) > max(1, len(low) / 3))
-    ] = np.nan
+    residuals[extreme[:, fit.context].any(axis=1)] = np.nan
     residuals[..., fit.context] = residuals[sample.accepted] = np.nan
     step = statistics.resolution(fit.values)
     # A switch may rightly be on only now and then.
-    faults = outliers.excursions(residuals, np.where(step, step + _LEAST_EXCURSION, np.inf))
+    least = np.where(step, step + _LEAST_EXCURSION, np.inf)
+    # A gross fault takes many signals to their extremes too.
+    faults = outliers.gross(outliers.excursions(residuals, least))
+    residuals[extreme.sum(axis=1) > max(1, len(low) / 3)] = np.nan
+    faults += outliers.excursions(residuals, least)
     if not len(fit.context):
         faults = outliers.apart_from_load_changes(faults, fit.values)
     times, covered, notes = sample.times(about.period), np.zeros(len(residuals), np.bool_), []

@@ -78,6 +78,10 @@ def _rare(residuals: Floats, least: Floats) -> list[Excursion]:
     return found
 
 
+def gross(found: list[Excursion]) -> list[Excursion]:
+    return [event for event in found if event.size > _GROSS]
+
+
 def apart_from_load_changes(found: list[Excursion], rows: Floats) -> list[Excursion]:
     """Drops the moderate ones that leave most of the standardised signals (n, q) at a new level."""
     level = running_median(rows)
